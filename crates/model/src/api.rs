@@ -1,0 +1,191 @@
+//! The bodies of the public REST API.
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::{
+    Time,
+    checkpoint::{CheckpointInfo, Forecast, Stream},
+    host::HostState,
+    ids::{HostId, JobId},
+    placement::Offering,
+    spec::JobSpec,
+    task::{Intent, JobState},
+};
+
+pub const MAX_PAGE: u32 = 1000;
+pub const LOG_OFFSET_HEADER: &str = "afloat-log-offset";
+pub const LOG_GENERATION_HEADER: &str = "afloat-log-generation";
+pub const LOG_MORE_HEADER: &str = "afloat-log-more";
+pub const LOG_FINAL_HEADER: &str = "afloat-log-final";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Job {
+    pub id: JobId,
+    pub name: Option<String>,
+    pub state: JobState,
+    pub intent: Intent,
+    /// What the job waits for, or why it ended.
+    pub reason: Option<String>,
+    /// When the present wait is given up on, or tried again.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub deadline: Option<Time>,
+    pub exit_code: Option<i32>,
+    pub host_id: Option<HostId>,
+    /// How often the job has moved to another instance, or tried to.
+    pub floats: u32,
+    pub lost_work_seconds: f64,
+    pub last_checkpoint: Option<CheckpointInfo>,
+    /// Why a notice could now cost the job work.
+    pub at_risk: Option<Risk>,
+    #[schema(value_type = String, format = DateTime)]
+    pub submitted_at: Time,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub started_at: Option<Time>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub ended_at: Option<Time>,
+    pub spec: JobSpec,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Risk {
+    pub reason: String,
+    /// Present when the cause is that a checkpoint would take too long.
+    pub forecast: Option<Forecast>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct HostSummary {
+    pub id: HostId,
+    pub state: HostState,
+    pub instance_id: Option<String>,
+    #[serde(flatten)]
+    pub offering: Offering,
+    /// The job that it was rented for.
+    pub job_id: JobId,
+    #[schema(value_type = String, format = DateTime)]
+    pub requested_at: Time,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub last_heartbeat: Option<Time>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub reclaim_at: Option<Time>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub ended_at: Option<Time>,
+}
+
+/// One stay of a task on one host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct AttemptSummary {
+    pub task: u32,
+    pub generation: u32,
+    pub host_id: HostId,
+    /// The number of the checkpoint that it restored.
+    pub restored_from: Option<u32>,
+    #[schema(value_type = String, format = DateTime)]
+    pub assigned_at: Time,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub running_at: Option<Time>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub ended_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Pass this as `cursor` for the next page. Null on the last.
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct PageQuery {
+    /// From 1 to 1000; 100 by default.
+    pub limit: Option<u32>,
+    pub cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct JobQuery {
+    pub state: Option<JobState>,
+    /// From 1 to 1000; 100 by default.
+    pub limit: Option<u32>,
+    pub cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct HostQuery {
+    /// Include hosts that are gone.
+    #[serde(default)]
+    pub all: bool,
+    /// From 1 to 1000; 100 by default.
+    pub limit: Option<u32>,
+    pub cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogQuery {
+    pub task: u32,
+    pub stream: Stream,
+    pub offset: u64,
+    /// From the last reply's `afloat-log-generation`. After a rollback, the reply then starts where the log went back to.
+    pub generation: Option<u32>,
+    /// Wait up to 20 seconds for more.
+    pub wait: bool,
+    /// Read the output that rollbacks superseded, in the order it was written.
+    pub superseded: bool,
+}
+
+/// An RFC 9457 problem document.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub title: String,
+    pub status: u16,
+    pub detail: String,
+    /// The field of the request at fault.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ServiceStatus {
+    pub version: String,
+    pub checks: Vec<Check>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Check {
+    pub name: String,
+    pub ok: bool,
+    pub detail: String,
+}
+
+impl Check {
+    pub fn new(name: &str, result: Result<String, String>) -> Self {
+        Self { name: name.to_owned(), ok: result.is_ok(), detail: result.unwrap_or_else(|fault| fault) }
+    }
+}
+
+impl std::fmt::Display for Check {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:<6} {}: {}", if self.ok { "ok" } else { "FAILED" }, self.name, self.detail)
+    }
+}
+
+/// A user's request for a checkpoint, and what came of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct CheckpointRequest {
+    pub number: u32,
+    pub done: bool,
+    /// Durable, and taken after the request was made.
+    pub checkpoint: Option<CheckpointInfo>,
+    pub error: Option<String>,
+}

@@ -1,0 +1,126 @@
+//! The job's timeline: one append-only log for the command line and the API.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
+
+use crate::{Time, ids::HostId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Info,
+    Warning,
+    Fatal,
+}
+
+impl Severity {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Info => "info",
+            Self::Warning => "warning",
+            Self::Fatal => "fatal",
+        }
+    }
+}
+
+macro_rules! kinds {
+    ($($variant:ident = $name:literal, $severity:ident;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Kind { $($variant),* }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+
+            pub fn severity(self) -> Severity {
+                match self { $(Self::$variant => Severity::$severity),* }
+            }
+        }
+    };
+}
+
+kinds! {
+    JobSubmitted = "job.submitted", Info;
+    JobSuspended = "job.suspended", Info;
+    JobSucceeded = "job.succeeded", Info;
+    JobFailed = "job.failed", Info;
+    JobCancelled = "job.cancelled", Info;
+    CancelRequested = "cancel.requested", Info;
+    SuspendRequested = "suspend.requested", Info;
+    ResumeRequested = "resume.requested", Info;
+    MigrateRequested = "migrate.requested", Info;
+    CapacityUnavailable = "capacity.unavailable", Warning;
+    HostLaunched = "host.launched", Info;
+    HostReady = "host.ready", Info;
+    HostUnfit = "host.unfit", Warning;
+    HostLost = "host.lost", Warning;
+    HostTerminated = "host.terminated", Info;
+    NoticeReceived = "notice.received", Warning;
+    RebalanceReceived = "rebalance.received", Info;
+    VolumeAttached = "volume.attached", Info;
+    VolumeDetached = "volume.detached", Info;
+    VolumeForced = "volume.forced", Warning;
+    VolumeLost = "volume.lost", Warning;
+    TaskStarted = "task.started", Info;
+    TaskExited = "task.exited", Info;
+    TaskFailed = "task.failed", Fatal;
+    TaskWarning = "task.warning", Warning;
+    AttemptFailed = "attempt.failed", Warning;
+    CheckpointCommitted = "checkpoint.committed", Info;
+    CheckpointFailed = "checkpoint.failed", Warning;
+    CheckpointAbandoned = "checkpoint.abandoned", Warning;
+    RiskRaised = "risk.raised", Warning;
+    RiskCleared = "risk.cleared", Info;
+    RestoreStarted = "restore.started", Info;
+    RestoreResumed = "restore.resumed", Info;
+    RestoreInterrupted = "restore.interrupted", Warning;
+    RestoreFailed = "restore.failed", Warning;
+    RestoreFinished = "restore.finished", Info;
+    WorkLost = "work.lost", Warning;
+}
+
+/// An event before opcenter has numbered it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewEvent {
+    pub kind: Kind,
+    pub message: String,
+    pub host_id: Option<HostId>,
+    pub data: Map<String, Value>,
+}
+
+impl NewEvent {
+    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), host_id: None, data: Map::new() }
+    }
+
+    pub fn on(&mut self, host: &HostId) -> &mut Self {
+        self.host_id = Some(host.clone());
+        self
+    }
+
+    pub fn with(&mut self, key: &str, value: impl Into<Value>) -> &mut Self {
+        self.data.insert(key.to_owned(), value.into());
+        self
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    /// Counts from 1 within the job, without gaps.
+    pub seq: u64,
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Time,
+    /// Such as `notice.received`. Later versions may add kinds.
+    pub kind: String,
+    pub severity: Severity,
+    pub message: String,
+    pub task: Option<u32>,
+    pub host_id: Option<HostId>,
+    /// The figures behind the message.
+    #[schema(value_type = Object)]
+    pub data: Map<String, Value>,
+}

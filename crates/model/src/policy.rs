@@ -1,0 +1,90 @@
+//! The deadlines and budgets that an operator can set.
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::Span;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    /// From launch until the agent registers.
+    pub boot_timeout: Span,
+    /// Silence after which a host is terminated.
+    pub heartbeat_timeout: Span,
+    pub attach_timeout: Span,
+    /// After this a detach is forced.
+    pub detach_timeout: Span,
+    /// For an agent to prepare, start or stop a job, beyond the job's own grace.
+    pub agent_timeout: Span,
+    /// How long a job that has ended waits for the cloud to clean up before it is final anyway.
+    pub cleanup_timeout: Span,
+    /// How long a pool without capacity is left alone.
+    pub capacity_cooldown: Span,
+    /// The notice that checkpoints must fit in.
+    pub expected_notice: Span,
+    pub keep_checkpoints: usize,
+    /// Hosts that try one checkpoint before the one before it is used.
+    pub restore_tries: u32,
+    /// Failed attempts in a row, without a new checkpoint, before the job fails.
+    pub attempt_tries: u32,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            boot_timeout: Span::seconds(600),
+            heartbeat_timeout: Span::seconds(60),
+            attach_timeout: Span::seconds(300),
+            detach_timeout: Span::seconds(600),
+            agent_timeout: Span::seconds(300),
+            cleanup_timeout: Span::seconds(60),
+            capacity_cooldown: Span::seconds(3),
+            expected_notice: Span::seconds(120),
+            keep_checkpoints: 3,
+            restore_tries: 2,
+            attempt_tries: 3,
+        }
+    }
+}
+
+impl Policy {
+    pub fn validate(&self) -> Result<(), String> {
+        let waits = [
+            ("boot_timeout", self.boot_timeout),
+            ("heartbeat_timeout", self.heartbeat_timeout),
+            ("attach_timeout", self.attach_timeout),
+            ("detach_timeout", self.detach_timeout),
+            ("agent_timeout", self.agent_timeout),
+            ("cleanup_timeout", self.cleanup_timeout),
+            ("capacity_cooldown", self.capacity_cooldown),
+            ("expected_notice", self.expected_notice),
+        ];
+        let counts = [
+            ("keep_checkpoints", self.keep_checkpoints),
+            ("restore_tries", self.restore_tries as usize),
+            ("attempt_tries", self.attempt_tries as usize),
+        ];
+        if let Some((key, _)) = waits.iter().find(|(_, wait)| *wait < Span::seconds(1)) {
+            return Err(format!("policy.{key}: must be at least 1s"));
+        }
+        match counts.iter().find(|(_, count)| *count == 0) {
+            Some((key, _)) => Err(format!("policy.{key}: must be at least 1")),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The time as a decision sees it.
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    pub now: crate::Time,
+    /// When opcenter's last outage ended.
+    pub awake_since: crate::Time,
+}
+
+impl Clock {
+    /// A deadline for someone else to meet. It starts over after an outage of ours, during which nobody could answer.
+    pub fn deadline(self, since: crate::Time, allowance: Span) -> crate::Time {
+        since.max(self.awake_since) + allowance
+    }
+}

@@ -1,0 +1,228 @@
+//! What opcenter and the agent say to each other. Orders are complete and facts are numbered, so both can be repeated.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Time,
+    checkpoint::{CheckpointId, CheckpointInfo, Forecast, OutputPosition, Stream},
+    ids::{HostId, JobId, TaskId},
+    spec::JobSpec,
+    units::Span,
+};
+
+pub const PROTOCOL_VERSION: u32 = 1;
+pub const MAX_OUTPUT_CHUNK: usize = 1 << 20;
+
+/// Tasks' addresses come from the range set aside for carriers, which private networks seldom use.
+pub const TASK_NETWORK: &str = "100.64.0.0/10";
+pub const TASK_GATEWAY: Ipv4Addr = Ipv4Addr::new(100, 64, 0, 1);
+
+/// A task keeps one address for life, because its sockets come back bound to it.
+pub fn task_address(serial: u64) -> Ipv4Addr {
+    Ipv4Addr::from(TASK_GATEWAY.to_bits() + 1 + (serial % ((1 << 22) - 3)) as u32)
+}
+
+/// The agent's settings, which the provider writes into the instance.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BootConfig {
+    pub opcenter_url: String,
+    pub host_id: HostId,
+    pub join_token: String,
+    /// There is no default: only the provider knows it.
+    pub metadata_url: String,
+    pub metadata_poll: Span,
+    pub state_dir: PathBuf,
+    /// Jobs' cgroups go below this one.
+    pub cgroup: String,
+    /// Folders that jobs must not see, even where they lie in a system folder.
+    pub hidden_paths: Vec<PathBuf>,
+    /// A restore reads no page until a connection to this address closes. The local cloud uses it to time reclaims.
+    pub restore_gate: Option<SocketAddr>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Registration {
+    pub protocol: u32,
+    pub agent_version: String,
+    pub host_id: HostId,
+    pub instance_id: String,
+    pub join_token: String,
+    /// Chosen by the agent, so that registering again after a lost reply is harmless.
+    pub credential: String,
+    /// Why this host cannot run jobs, if it cannot.
+    pub fault: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub version: u64,
+    pub attempts: Vec<AttemptOrder>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct AttemptId {
+    pub task_id: TaskId,
+    pub generation: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttemptOrder {
+    pub id: AttemptId,
+    pub job_id: JobId,
+    pub spec: JobSpec,
+    /// The task's own address, the same on every host.
+    pub address: Ipv4Addr,
+    pub store: StoreLocation,
+    /// The generation that may have stored something that it could not report.
+    pub search_generation: Option<u32>,
+    /// None until opcenter has heard what the search found.
+    pub begin: Option<Begin>,
+    pub directive: Directive,
+    /// The number of the newest request for a checkpoint, or zero if all are answered.
+    pub checkpoint_request: u32,
+    /// Of the checkpoints numbered up to `newest_checkpoint`, these stay and the agent deletes the rest.
+    pub keep: Vec<CheckpointId>,
+    pub newest_checkpoint: u32,
+    pub expected_notice: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum StoreLocation {
+    Volume { device: String, format: bool },
+    Shared { path: PathBuf },
+    S3(S3Location),
+}
+
+/// Credentials are not here: each side takes its own from the usual AWS sources.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct S3Location {
+    pub bucket: String,
+    #[serde(default)]
+    pub prefix: String,
+    pub region: Option<String>,
+    pub endpoint: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "how", rename_all = "snake_case")]
+pub enum Begin {
+    Fresh,
+    /// `eager` loads all memory before the job runs: slower, and with less that can go wrong.
+    Restore {
+        checkpoint: CheckpointId,
+        eager: bool,
+    },
+    /// The job has ended; only the output that this generation stored with its result is still to be sent.
+    Deliver {
+        generation: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Directive {
+    Run,
+    /// Take a last checkpoint and never run past it. If it fails, run on.
+    Park,
+    Stop,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub reclaim_at: Option<Time>,
+    pub rebalance_recommended: bool,
+    pub journals: Vec<Journal>,
+}
+
+/// The entries of one attempt's journal that opcenter has not acknowledged.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Journal {
+    pub attempt: AttemptId,
+    /// How many facts came before these.
+    pub skipped: usize,
+    pub facts: Vec<Fact>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "fact", rename_all = "snake_case")]
+pub enum Fact {
+    /// The store is open, and this is what the search found.
+    Prepared {
+        checkpoints: Vec<CheckpointInfo>,
+        result: Option<Exit>,
+    },
+    Started,
+    /// The job runs again, while its memory still loads.
+    Resumed {
+        seconds: f64,
+    },
+    Restored {
+        seconds: f64,
+    },
+    Checkpointed {
+        info: CheckpointInfo,
+        request: u32,
+    },
+    CheckpointFailed {
+        cause: String,
+        request: u32,
+        was_final: bool,
+    },
+    Risk {
+        forecast: Option<Forecast>,
+    },
+    Warning {
+        message: String,
+    },
+    Exited {
+        exit: Exit,
+        stored: bool,
+    },
+    /// No process of the job is left and the store is closed. Always the last fact.
+    Stopped {
+        failure: Option<Failure>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub code: i32,
+    /// What went wrong, where the agent knows more than the code: "ran out of memory …".
+    pub cause: Option<String>,
+    pub output: OutputPosition,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    /// The checkpoint's data is missing or wrong.
+    Damaged,
+    /// The checkpoint needs something that this kind of machine lacks.
+    Incompatible,
+    /// The store did not answer, which says nothing about the checkpoint.
+    StoreUnavailable,
+    /// The host got a notice before the job ran or finished restoring.
+    Noticed,
+    Other,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OutputChunk {
+    pub task_id: TaskId,
+    pub generation: u32,
+    pub stream: Stream,
+    pub offset: u64,
+}

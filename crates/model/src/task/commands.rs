@@ -1,0 +1,56 @@
+//! What users ask of a task. A command only records a wish; the other steps carry it out.
+
+use super::{AttemptPhase, Intent, Step};
+use crate::{event::Kind, protocol::Directive};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    Cancel,
+    Suspend,
+    Resume,
+    Migrate,
+    Checkpoint,
+}
+
+/// Why a command makes no sense in the task's present state.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(pub String);
+
+impl Step<'_> {
+    pub(super) fn obey(&mut self, command: Command) -> Result<(), Refusal> {
+        let task = &self.view.task;
+        let (state, intent) = (task.state, task.intent);
+        let refuse = |why: &str| Err(Refusal(format!("job {} is {state}: {why}", task.job_id)));
+        let running = self
+            .view
+            .attempt
+            .as_ref()
+            .is_some_and(|attempt| attempt.phase == AttemptPhase::Running && attempt.directive != Directive::Stop);
+        match command {
+            Command::Cancel if intent == Intent::Cancel => {}
+            _ if state.is_final() => return refuse("it has already ended"),
+            Command::Cancel => self.intend(Intent::Cancel, Kind::CancelRequested, "Asked to cancel."),
+            _ if task.outcome.is_some() || intent == Intent::Cancel => return refuse("it is ending"),
+            Command::Suspend if intent == Intent::Suspend => {}
+            Command::Suspend => self.intend(Intent::Suspend, Kind::SuspendRequested, "Asked to suspend."),
+            Command::Resume if intent == Intent::Run => {}
+            Command::Resume => self.intend(Intent::Run, Kind::ResumeRequested, "Asked to resume."),
+            Command::Migrate if task.migrate_requested => {}
+            Command::Migrate if !running || intent != Intent::Run => return refuse("only a running job can migrate"),
+            Command::Migrate => {
+                self.view.task.migrate_requested = true;
+                self.emit(Kind::MigrateRequested, "Asked to move to another instance.");
+            }
+            Command::Checkpoint if !running => return refuse("only a running job can be checkpointed"),
+            Command::Checkpoint => self.view.task.checkpoint_requests.made += 1,
+        }
+        Ok(())
+    }
+
+    fn intend(&mut self, intent: Intent, kind: Kind, message: &str) {
+        self.view.task.intent = intent;
+        self.view.task.migrate_requested = false;
+        self.emit(kind, message);
+    }
+}

@@ -1,0 +1,241 @@
+//! Applies what the live attempt's agent reports, each fact once and in order.
+
+use super::{AttemptPhase, Intent, JobState, Step, Undelivered};
+use crate::{
+    api::Risk,
+    checkpoint::{Checkpoint, CheckpointInfo, CheckpointState, Forecast, OutputPosition, Trigger},
+    event::Kind,
+    ids::HostId,
+    protocol::{Begin, Directive, Exit, Fact, Journal},
+    seconds_between,
+    units::{Size, about},
+};
+
+impl Step<'_> {
+    pub(super) fn read_journal(&mut self, from: &HostId, journal: &Journal) {
+        for (position, fact) in (journal.skipped..).zip(&journal.facts) {
+            let Some(attempt) = &mut self.view.attempt else { return };
+            if attempt.generation != journal.attempt.generation || attempt.host_id != *from {
+                return;
+            }
+            if position == attempt.facts_read {
+                attempt.facts_read += 1;
+                self.apply(from, journal.attempt.generation, fact.clone());
+            }
+        }
+    }
+
+    fn apply(&mut self, host: &HostId, generation: u32, fact: Fact) {
+        match fact {
+            Fact::Prepared { checkpoints, result } => self.prepared(host, checkpoints, result),
+            Fact::Started => {
+                self.runs_on(host);
+                self.enter(AttemptPhase::Running);
+                self.emit(Kind::TaskStarted, format!("The job is running on host {host}.")).on(host);
+            }
+            Fact::Resumed { seconds } => {
+                let downtime = self.view.task.down_since.map_or(0.0, |since| seconds_between(since, self.now));
+                self.runs_on(host);
+                let message = format!(
+                    "The job runs again on host {host} while its memory loads. It stood for {}.",
+                    about(downtime)
+                );
+                self.emit(Kind::RestoreResumed, message)
+                    .on(host)
+                    .with("seconds", seconds)
+                    .with("downtime_seconds", downtime);
+            }
+            Fact::Restored { seconds } => {
+                self.enter(AttemptPhase::Running);
+                self.view.task.tenancies.iter_mut().for_each(|tenancy| tenancy.used |= tenancy.host_id == *host);
+                let message = format!("The restore on host {host} is complete, after {}.", about(seconds));
+                self.emit(Kind::RestoreFinished, message).on(host).with("seconds", seconds);
+            }
+            Fact::Checkpointed { info, request } => {
+                if info.trigger == Trigger::Final {
+                    self.enter(AttemptPhase::Closing);
+                }
+                self.view.task.checkpoint_requests.answer(request, Ok(info.clone()));
+                if self.view.task.at_risk.as_ref().is_some_and(|risk| risk.forecast.is_none()) {
+                    self.clear_risk(host, "The job can be checkpointed again.");
+                }
+                self.commit(host, info, "is stored");
+            }
+            Fact::CheckpointFailed { cause, request, was_final } => {
+                self.checkpoint_failed(host, cause, request, was_final)
+            }
+            Fact::Risk { forecast: Some(forecast) } => self.raise_risk(host, forecast),
+            Fact::Risk { forecast: None } => {
+                if self.view.task.at_risk.as_ref().is_some_and(|risk| risk.forecast.is_some()) {
+                    self.clear_risk(host, "A checkpoint fits in a notice again.");
+                }
+            }
+            Fact::Warning { message } => drop(self.emit(Kind::TaskWarning, message).on(host)),
+            Fact::Exited { exit, stored } => {
+                self.enter(AttemptPhase::Closing);
+                self.exited(&format!("on host {host}"), exit, stored.then_some(generation));
+            }
+            Fact::Stopped { failure } => self.close_attempt(failure),
+        }
+    }
+
+    fn enter(&mut self, phase: AttemptPhase) {
+        if let Some(attempt) = &mut self.view.attempt {
+            (attempt.phase, attempt.since) = (phase, self.now);
+        }
+    }
+
+    fn runs_on(&mut self, host: &HostId) {
+        let task = &mut self.view.task;
+        task.started_at.get_or_insert(self.now);
+        task.down_since = None;
+        if let Some(attempt) = &mut self.view.attempt {
+            attempt.running_at = Some(self.now);
+            let fresh = attempt.begin == Some(Begin::Fresh);
+            task.tenancies.iter_mut().for_each(|tenancy| tenancy.used |= fresh && tenancy.host_id == *host);
+        }
+    }
+
+    /// Takes over what the last host stored but could not report, and decides how this attempt begins.
+    fn prepared(&mut self, host: &HostId, mut found: Vec<CheckpointInfo>, result: Option<Exit>) {
+        if let Some(volume) = &mut self.view.volume {
+            volume.formatted = true;
+        }
+        let last_begun = self.view.task.last_begun;
+        found.retain(|info| Some(info.id.generation) == last_begun);
+        found.sort_by_key(|info| info.id);
+        for info in found {
+            self.commit(host, info, "was found complete in the store");
+        }
+        if let (Some(exit), None) = (result, &self.view.task.outcome) {
+            self.exited("before its last host went", exit, last_begun);
+            self.check_delivery(false);
+        }
+
+        let stopping = self.view.attempt.as_ref().is_some_and(|attempt| attempt.directive == Directive::Stop);
+        if stopping || !self.view.task.wants_host() || !self.host(host).is_some_and(|host| host.has_future()) {
+            return;
+        }
+        let newest = self.kept().next_back().map(|checkpoint| checkpoint.clone());
+        if let Some(generation) = self.view.task.undelivered.and_then(|undelivered| undelivered.generation) {
+            self.begin(Begin::Deliver { generation }, AttemptPhase::Closing);
+        } else if let Some(Checkpoint { info, failed_restores, .. }) = newest {
+            let (number, size) = (info.id.number, Size(info.size_bytes));
+            self.roll_back(info.output, info.run_seconds, &format!("goes back to checkpoint {number}"));
+            self.begin(Begin::Restore { checkpoint: info.id, eager: failed_restores > 0 }, AttemptPhase::Restoring);
+            let message = format!("Host {host} is restoring checkpoint {number} ({size}).");
+            self.emit(Kind::RestoreStarted, message).on(host).with("checkpoint", number);
+        } else if last_begun.is_some() && !self.view.spec.rerun {
+            self.fail(None, "The job has no checkpoint to go back to, and it may not be run again.".into());
+        } else {
+            if last_begun.is_some() {
+                self.roll_back(OutputPosition::default(), 0.0, "has no checkpoint, so it starts again on clean files");
+            }
+            self.begin(Begin::Fresh, AttemptPhase::Starting);
+        }
+    }
+
+    fn begin(&mut self, begin: Begin, phase: AttemptPhase) {
+        self.enter(phase);
+        let Some(attempt) = &mut self.view.attempt else { return };
+        attempt.begin = Some(begin);
+        attempt.output_start = self.effects.roll_back_output;
+        if phase != AttemptPhase::Closing {
+            self.view.task.last_begun = Some(attempt.generation);
+        }
+    }
+
+    fn roll_back(&mut self, output: OutputPosition, run_seconds: f64, how: &str) {
+        self.effects.roll_back_output = Some(output);
+        let lost = std::mem::replace(&mut self.view.task.run_seconds, run_seconds) - run_seconds;
+        if lost > 0.005 {
+            self.view.task.lost_work_seconds += lost;
+            let message = format!("The job {how}. About {} of work is done again.", about(lost));
+            self.emit(Kind::WorkLost, message).with("lost_seconds", lost);
+        }
+    }
+
+    fn commit(&mut self, host: &HostId, info: CheckpointInfo, how: &str) {
+        let number = info.id.number;
+        let task = &mut self.view.task;
+        if number <= task.newest_checkpoint {
+            return;
+        }
+        (task.newest_checkpoint, task.failed_attempts) = (number, 0);
+        let (size, written) = (Size(info.size_bytes), Size(info.written_bytes));
+        let mut message =
+            format!("Checkpoint {number} {how}: {size}, {written} written in {}", about(info.duration_seconds));
+        if info.trigger == Trigger::Final {
+            (task.run_seconds, task.down_since) = (info.run_seconds, Some(info.taken_at));
+            message += ". The job waits in it for its next host.";
+        } else {
+            message += &format!(", with a pause of {}.", about(info.pause_seconds));
+        }
+        let event = self.emit(Kind::CheckpointCommitted, message).on(host).with("checkpoint", number);
+        event.with("size_bytes", info.size_bytes).with("written_bytes", info.written_bytes);
+        event.with("pause_seconds", info.pause_seconds).with("duration_seconds", info.duration_seconds);
+        event.with("trigger", serde_json::json!(info.trigger));
+
+        self.view.checkpoints.push(Checkpoint { info, state: CheckpointState::Kept, failed_restores: 0 });
+        let keep = self.policy.keep_checkpoints;
+        self.kept().rev().skip(keep).for_each(|checkpoint| checkpoint.state = CheckpointState::Expired);
+    }
+
+    fn checkpoint_failed(&mut self, host: &HostId, cause: String, request: u32, was_final: bool) {
+        let cause = cause.trim_end_matches('.');
+        let task = &mut self.view.task;
+        task.checkpoint_requests.answer(request, Err(cause.to_owned()));
+        let risk = Risk { reason: format!("The last checkpoint failed: {cause}."), forecast: None };
+        let repeated = task.at_risk.replace(risk.clone()) == Some(risk);
+        // Stopping the job now would lose its work, so the wish that needed this checkpoint is dropped.
+        let then = if was_final && task.intent == Intent::Suspend {
+            task.intent = Intent::Run;
+            "The job is not suspended, and runs on"
+        } else if was_final && std::mem::take(&mut task.migrate_requested) {
+            "The job does not migrate, and runs on"
+        } else if repeated {
+            return;
+        } else {
+            "The job runs on"
+        };
+        self.emit(Kind::CheckpointFailed, format!("A checkpoint on host {host} failed: {cause}. {then}.")).on(host);
+    }
+
+    fn raise_risk(&mut self, host: &HostId, forecast: Forecast) {
+        let reason = format!(
+            "A last checkpoint needs about {}, and a notice gives {}: {} is not yet in the store, which takes {}/s.",
+            about(forecast.needed_seconds),
+            about(forecast.notice_seconds),
+            Size(forecast.pending_bytes),
+            Size(forecast.store_bytes_per_second),
+        );
+        if self.view.task.at_risk.as_ref().is_none_or(|risk| risk.forecast.is_none()) {
+            let event = self.emit(Kind::RiskRaised, format!("The job is at risk on host {host}. {reason}")).on(host);
+            event.with("needed_seconds", forecast.needed_seconds).with("notice_seconds", forecast.notice_seconds);
+            event.with("pending_bytes", forecast.pending_bytes);
+            event.with("store_bytes_per_second", forecast.store_bytes_per_second);
+        }
+        self.view.task.at_risk = Some(Risk { reason, forecast: Some(forecast) });
+    }
+
+    fn clear_risk(&mut self, host: &HostId, message: &str) {
+        self.view.task.at_risk = None;
+        self.emit(Kind::RiskCleared, message).on(host);
+    }
+
+    fn exited(&mut self, place: &str, exit: Exit, stored_by: Option<u32>) {
+        if self.view.task.outcome.is_some() {
+            return;
+        }
+        self.view.task.undelivered = Some(Undelivered { generation: stored_by, end: exit.output });
+        let code = exit.code;
+        match exit.cause {
+            None if code == 0 => {
+                self.emit(Kind::TaskExited, format!("The job exited with code 0 {place}.")).with("exit_code", 0);
+                self.conclude(JobState::Succeeded, Some(0), "The job exited with code 0.".into());
+            }
+            None => self.fail(Some(code), format!("The job exited with code {code} {place}.")),
+            Some(cause) => self.fail(Some(code), format!("The job {cause}. It ended with code {code} {place}.")),
+        }
+    }
+}

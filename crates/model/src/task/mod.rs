@@ -1,0 +1,168 @@
+//! The task's state machine: [`decide`] maps a task's rows, one input and the time to new rows and events.
+
+mod acquire;
+mod commands;
+mod facts;
+mod observe;
+mod records;
+mod settle;
+mod supervise;
+
+pub use commands::{Command, Refusal};
+pub use records::*;
+
+use crate::{
+    Time,
+    checkpoint::{Checkpoint, CheckpointState, OutputPosition},
+    event::{Kind, NewEvent},
+    host::Host,
+    ids::HostId,
+    placement::Market,
+    policy::{Clock, Policy},
+    protocol::Journal,
+    spec::JobSpec,
+    volume::Volume,
+};
+
+/// Every row that a decision about one task reads or writes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TaskView {
+    pub spec: JobSpec,
+    pub task: Task,
+    /// The live attempt.
+    pub attempt: Option<Attempt>,
+    /// The hosts of `task.tenancies`.
+    pub hosts: Vec<Host>,
+    pub volume: Option<Volume>,
+    /// The kept checkpoints, oldest first.
+    pub checkpoints: Vec<Checkpoint>,
+    /// How much output opcenter holds.
+    pub output: OutputPosition,
+}
+
+pub enum Input<'a> {
+    /// Time has passed, or a host or volume has changed.
+    Tick,
+    Command(Command),
+    Journal {
+        from: &'a HostId,
+        journal: &'a Journal,
+    },
+}
+
+pub struct Context<'a> {
+    pub clock: Clock,
+    pub policy: &'a Policy,
+    pub market: &'a Market,
+    pub random: &'a mut dyn FnMut() -> u64,
+}
+
+/// What to commit together with the new view.
+#[derive(Debug, Default)]
+pub struct Effects {
+    pub events: Vec<NewEvent>,
+    pub ended_attempt: Option<Attempt>,
+    /// Output from here on is superseded.
+    pub roll_back_output: Option<OutputPosition>,
+    /// Nothing in the task's part of the store is needed any more.
+    pub purge_store: bool,
+    /// When to decide again if nothing else happens.
+    pub due_at: Option<Time>,
+}
+
+pub fn decide(view: &mut TaskView, input: Input<'_>, context: Context<'_>) -> Result<Effects, Refusal> {
+    let Context { clock, policy, market, random } = context;
+    let mut step = Step { view, clock, now: clock.now, policy, market, random, effects: Effects::default() };
+    match input {
+        Input::Command(command) => step.obey(command)?,
+        _ if step.view.task.state.is_final() => {}
+        Input::Journal { from, journal } => {
+            // A host's notice comes first in the timeline, though the facts that it caused may arrive with it.
+            step.announce_hosts();
+            step.read_journal(from, journal);
+        }
+        Input::Tick => {}
+    }
+    if !step.view.task.state.is_final() {
+        step.advance();
+    }
+    Ok(step.effects)
+}
+
+struct Step<'a> {
+    view: &'a mut TaskView,
+    clock: Clock,
+    now: Time,
+    policy: &'a Policy,
+    market: &'a Market,
+    random: &'a mut dyn FnMut() -> u64,
+    effects: Effects,
+}
+
+impl Step<'_> {
+    fn advance(&mut self) {
+        self.announce_hosts();
+        self.announce_volume();
+        self.bury_hosts();
+        if self.view.attempt.is_none() && self.view.task.wants_host() {
+            self.acquire();
+        }
+        // Acquiring can begin an attempt, or end the task.
+        if let Some(attempt) = self.view.attempt.clone() {
+            self.supervise(attempt);
+        } else if !self.view.task.wants_host() {
+            self.settle();
+        }
+        self.release_idle_hosts();
+    }
+
+    fn emit(&mut self, kind: Kind, message: impl Into<String>) -> &mut NewEvent {
+        self.effects.events.push_mut(NewEvent::new(kind, message))
+    }
+
+    fn show(&mut self, state: JobState, reason: impl Into<Option<String>>, deadline: Option<Time>) {
+        let task = &mut self.view.task;
+        (task.state, task.reason, task.deadline) = (state, reason.into(), deadline);
+        if let Some(deadline) = deadline {
+            self.wake_at(deadline);
+        }
+    }
+
+    fn wake_at(&mut self, time: Time) {
+        if time > self.now {
+            self.effects.due_at = Some(self.effects.due_at.map_or(time, |due| due.min(time)));
+        }
+    }
+
+    fn host(&self, id: &HostId) -> Option<&Host> {
+        self.view.hosts.iter().find(|host| host.id == *id)
+    }
+
+    fn release_host(&mut self, id: &HostId, fault: Option<String>) {
+        if let Some(host) = self.view.hosts.iter_mut().find(|host| host.id == *id) {
+            host.release(fault, self.now);
+        }
+        self.announce_hosts();
+    }
+
+    fn kept(&mut self) -> impl DoubleEndedIterator<Item = &mut Checkpoint> {
+        self.view.checkpoints.iter_mut().filter(|checkpoint| checkpoint.state == CheckpointState::Kept)
+    }
+
+    /// The first outcome stands, so that a fault in cleaning up never hides the cause.
+    fn fail(&mut self, exit_code: Option<i32>, reason: String) {
+        if self.view.task.outcome.is_none() {
+            let event = self.emit(Kind::TaskFailed, reason.clone());
+            exit_code.map(|code| event.with("exit_code", code));
+            self.conclude(JobState::Failed, exit_code, reason);
+        }
+    }
+
+    fn conclude(&mut self, state: JobState, exit_code: Option<i32>, reason: String) {
+        let task = &mut self.view.task;
+        task.outcome.get_or_insert(Outcome { state, exit_code, reason, at: self.now });
+        if task.intent == Intent::Suspend {
+            task.intent = Intent::Run;
+        }
+    }
+}

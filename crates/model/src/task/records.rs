@@ -1,0 +1,269 @@
+//! The stored form of a task and its attempts. A field added after a release needs `#[serde(default)]`.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    Time,
+    api::{CheckpointRequest, Risk},
+    checkpoint::{CheckpointInfo, OutputPosition},
+    ids::{HostId, JobId, TaskId, VolumeId},
+    placement::Experience,
+    protocol::{Begin, Directive},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    #[default]
+    Queued,
+    Provisioning,
+    Starting,
+    Running,
+    Floating,
+    Suspended,
+    Finishing,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+impl JobState {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl FromStr for JobState {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(&text.to_lowercase()))
+    }
+}
+
+/// What the user wants, apart from what is happening.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    #[default]
+    Run,
+    Suspend,
+    Cancel,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub id: TaskId,
+    pub job_id: JobId,
+    pub index: u32,
+    pub intent: Intent,
+    pub migrate_requested: bool,
+    pub checkpoint_requests: CheckpointRequests,
+
+    pub state: JobState,
+    pub reason: Option<String>,
+    pub deadline: Option<Time>,
+    pub at_risk: Option<Risk>,
+    /// Decided as soon as it is known; the state follows after clean-up.
+    pub outcome: Option<Outcome>,
+    /// Output that was stored with the result and is not known to have reached opcenter.
+    pub undelivered: Option<Undelivered>,
+    pub started_at: Option<Time>,
+    pub ended_at: Option<Time>,
+
+    /// That of the live attempt, or of the next. It rises whenever an attempt ends.
+    pub generation: u32,
+    /// The last generation that was told to run the job, and so the only one that can have unreported work.
+    pub last_begun: Option<u32>,
+    pub newest_checkpoint: u32,
+    /// How far the job had got when it last ran.
+    pub run_seconds: f64,
+    pub lost_work_seconds: f64,
+    /// The job is on its way to another instance, not on its first start or a resume.
+    pub floating: bool,
+    pub floats: u32,
+    /// When the job last stopped running, until it runs again.
+    pub down_since: Option<Time>,
+    pub failed_attempts: u32,
+    pub not_before: Option<Backoff>,
+    pub short_of_capacity: bool,
+    pub experience: Experience,
+
+    pub tenancies: Vec<Tenancy>,
+    /// The host that the next attempt will use.
+    pub next_host: Option<HostId>,
+    pub volume_id: Option<VolumeId>,
+    pub volume_announced: VolumeAnnounced,
+}
+
+impl Task {
+    pub fn new(job_id: JobId, index: u32) -> Self {
+        Self {
+            id: job_id.task(index),
+            job_id,
+            index,
+            intent: Intent::Run,
+            migrate_requested: false,
+            checkpoint_requests: CheckpointRequests::default(),
+            state: JobState::Queued,
+            reason: Some("Waiting to be placed.".into()),
+            deadline: None,
+            at_risk: None,
+            outcome: None,
+            undelivered: None,
+            started_at: None,
+            ended_at: None,
+            generation: 1,
+            last_begun: None,
+            newest_checkpoint: 0,
+            run_seconds: 0.0,
+            lost_work_seconds: 0.0,
+            floating: false,
+            floats: 0,
+            down_since: None,
+            failed_attempts: 0,
+            not_before: None,
+            short_of_capacity: false,
+            experience: Experience::default(),
+            tenancies: Vec::new(),
+            next_host: None,
+            volume_id: None,
+            volume_announced: VolumeAnnounced::default(),
+        }
+    }
+
+    pub(super) fn wants_host(&self) -> bool {
+        match self.outcome {
+            Some(_) => self.undelivered.is_some() && self.intent != Intent::Cancel,
+            None => self.intent == Intent::Run,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CheckpointRequests {
+    pub made: u32,
+    pub answered: u32,
+    /// The checkpoint that answered last, or why there was none.
+    pub last_answer: Option<Result<CheckpointInfo, String>>,
+}
+
+impl CheckpointRequests {
+    pub fn pending(&self) -> u32 {
+        if self.made > self.answered { self.made } else { 0 }
+    }
+
+    /// One checkpoint answers every request made before it.
+    pub(super) fn answer(&mut self, up_to: u32, answer: Result<CheckpointInfo, String>) {
+        if up_to > self.answered {
+            (self.answered, self.last_answer) = (up_to, Some(answer));
+        }
+    }
+
+    /// None if no such request was made.
+    pub fn answer_to(&self, number: u32) -> Option<CheckpointRequest> {
+        let answer = self.last_answer.clone().filter(|_| number <= self.answered);
+        let (checkpoint, error) = (answer.clone().and_then(Result::ok), answer.clone().and_then(Result::err));
+        (1..=self.made).contains(&number).then_some(CheckpointRequest {
+            number,
+            done: answer.is_some(),
+            checkpoint,
+            error,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub state: JobState,
+    pub exit_code: Option<i32>,
+    pub reason: String,
+    pub at: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Undelivered {
+    /// The generation whose stored result holds it. None if the result could not be stored.
+    pub generation: Option<u32>,
+    pub end: OutputPosition,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Backoff {
+    pub until: Time,
+    pub cause: String,
+}
+
+/// The task's use of a host, and which of the host's changes its timeline already has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tenancy {
+    pub host_id: HostId,
+    /// The job has run there.
+    pub used: bool,
+    pub announced: Vec<HostNews>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HostNews {
+    Launched,
+    Ready,
+    Rebalance,
+    Notice,
+    Fault,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VolumeAnnounced {
+    pub attached_to: Option<HostId>,
+    pub forced: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AttemptPhase {
+    Preparing,
+    Starting,
+    Restoring,
+    Running,
+    /// The job has ended or is parked; the agent has yet to confirm that nothing is left.
+    Closing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub generation: u32,
+    pub host_id: HostId,
+    /// Where the volume is on the host, when the store is one.
+    pub device: Option<String>,
+    pub phase: AttemptPhase,
+    pub search_generation: Option<u32>,
+    pub begin: Option<Begin>,
+    /// Where in the job's output this attempt took over.
+    pub output_start: Option<OutputPosition>,
+    pub directive: Directive,
+    /// When the phase or the directive last changed.
+    pub since: Time,
+    pub facts_read: usize,
+    pub assigned_at: Time,
+    pub running_at: Option<Time>,
+    pub ended_at: Option<Time>,
+}
+
+impl Attempt {
+    pub fn restores(&self) -> Option<u32> {
+        match self.begin {
+            Some(Begin::Restore { checkpoint, .. }) => Some(checkpoint.number),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Brings a task without an attempt to rest: suspended, or final after clean-up.
+
+use super::{Intent, JobState, Step};
+use crate::{checkpoint::CheckpointState, event::Kind, spec::StoreKind, volume::VolumePhase};
+
+impl Step<'_> {
+    pub(super) fn settle(&mut self) {
+        if self.view.task.intent == Intent::Cancel {
+            self.conclude(JobState::Cancelled, None, "The job was cancelled.".into());
+        }
+        let task = &mut self.view.task;
+        (task.next_host, task.not_before) = (None, None);
+        (task.floating, task.short_of_capacity) = (false, false);
+        if let Some(volume) = &mut self.view.volume {
+            volume.wanted_on = None;
+            volume.released = task.outcome.is_some();
+        }
+        let last_host = task.tenancies.first().map(|tenancy| tenancy.host_id.clone());
+        let host_wait = last_host.map(|id| {
+            let error = self.host(&id).and_then(|host| host.cloud_error.as_ref());
+            format!("Waiting for host {id} to be terminated{}.", error.map(|e| format!(": {e}")).unwrap_or_default())
+        });
+
+        let Some(outcome) = self.view.task.outcome.clone() else { return self.suspend(host_wait) };
+        let volume = self.view.volume.as_ref().filter(|volume| volume.phase != VolumePhase::Deleted);
+        let wait = host_wait.or(volume.map(|_| "Waiting for the checkpoint volume to be deleted.".to_owned()));
+        let deadline = self.clock.deadline(outcome.at, self.policy.cleanup_timeout);
+        if let Some(wait) = wait {
+            if self.now < deadline {
+                return self.show(JobState::Finishing, format!("{} {wait}", outcome.reason), Some(deadline));
+            }
+            self.emit(Kind::TaskWarning, format!("Clean-up is slow, and goes on after the job's end. {wait}"));
+            self.view.hosts.iter_mut().for_each(|host| host.release(None, self.now));
+        }
+
+        self.kept().for_each(|checkpoint| checkpoint.state = CheckpointState::Expired);
+        self.effects.purge_store = self.view.spec.store != Some(StoreKind::Volume);
+        self.view.task.ended_at = Some(self.now);
+        self.show(outcome.state, outcome.reason, None);
+        match outcome.state {
+            JobState::Succeeded => self.emit(Kind::JobSucceeded, "The job has succeeded."),
+            JobState::Cancelled => self.emit(Kind::JobCancelled, "The job is cancelled."),
+            _ => self.emit(Kind::JobFailed, "The job has failed."),
+        };
+    }
+
+    fn suspend(&mut self, host_wait: Option<String>) {
+        if let Some(wait) = host_wait {
+            return self.show(self.view.task.state, format!("Suspending. {wait}"), None);
+        }
+        if self.view.task.state != JobState::Suspended {
+            self.emit(Kind::JobSuspended, "The job is suspended, and has no instance.");
+        }
+        self.show(JobState::Suspended, "Waiting for `afloat resume`.".to_owned(), None);
+    }
+}

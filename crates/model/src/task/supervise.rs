@@ -1,0 +1,207 @@
+//! Steers the live attempt, and ends it.
+
+use super::{Attempt, AttemptPhase, Backoff, Intent, JobState, Step, observe::MEMORY_OF_POOLS};
+use crate::{
+    checkpoint::CheckpointState,
+    event::Kind,
+    host::{Host, HostState},
+    placement::Cooldown,
+    protocol::{Directive, Failure, FailureKind},
+    seconds_between,
+    units::Span,
+};
+
+impl Step<'_> {
+    pub(super) fn supervise(&mut self, attempt: Attempt) {
+        let Some(host) = self.host(&attempt.host_id).cloned() else { return };
+        let intent = self.view.task.intent;
+        let has_state = matches!(attempt.phase, AttemptPhase::Starting | AttemptPhase::Running);
+        let leaving = !host.has_future() || self.view.task.migrate_requested;
+
+        // The replacement boots while the job runs on, or while a broken-off restore is being stopped.
+        let needs_replacement = self.view.task.wants_host() && self.view.task.outcome.is_none() && leaving;
+        self.view.task.floating |= needs_replacement && self.view.task.started_at.is_some();
+        let replacement = needs_replacement.then(|| self.next_host());
+        if !needs_replacement && (attempt.phase != AttemptPhase::Closing || !self.view.task.wants_host()) {
+            self.view.task.next_host = None;
+        }
+        let replacement_ready = matches!(&replacement, Some(Ok(next)) if next.state() == HostState::Ready);
+
+        let directive = match intent {
+            _ if attempt.directive == Directive::Stop => Directive::Stop,
+            Intent::Cancel => Directive::Stop,
+            _ if self.view.task.outcome.is_some() && !self.view.task.wants_host() => Directive::Stop,
+            _ if attempt.phase == AttemptPhase::Closing => attempt.directive,
+            Intent::Suspend if has_state => Directive::Park,
+            Intent::Suspend => Directive::Stop,
+            Intent::Run if leaving && !has_state => Directive::Stop,
+            Intent::Run if replacement_ready => Directive::Park,
+            Intent::Run => Directive::Run,
+        };
+        let since = if directive == attempt.directive { attempt.since } else { self.now };
+        let attempt = Attempt { directive, since, ..attempt };
+        self.view.attempt = Some(attempt.clone());
+
+        let deadline = self.enforce_deadline(&attempt);
+        let id = &host.id;
+        let stopping = if intent == Intent::Cancel { JobState::Finishing } else { self.stage(JobState::Starting) };
+        let (state, reason) = match (attempt.phase, directive) {
+            _ if host.state() == HostState::Terminating => {
+                let error = host.cloud_error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+                (stopping, format!("Waiting for the cloud to confirm that host {id} is gone{error}."))
+            }
+            (_, Directive::Stop) => (stopping, format!("Waiting for the job to stop on host {id}.")),
+            (AttemptPhase::Closing, _) => {
+                (self.stage(JobState::Running), format!("Waiting for host {id} to send the last output and let go."))
+            }
+            (AttemptPhase::Preparing, _) => {
+                (self.stage(JobState::Starting), format!("Waiting for host {id} to open the checkpoint store."))
+            }
+            (AttemptPhase::Starting, _) => (self.stage(JobState::Starting), format!("Starting on host {id}.")),
+            (AttemptPhase::Restoring, _) => {
+                let number = attempt.restores().unwrap_or_default();
+                (self.stage(JobState::Starting), format!("Restoring checkpoint {number} on host {id}."))
+            }
+            (AttemptPhase::Running, Directive::Park) => {
+                (self.stage(JobState::Running), format!("Taking a last checkpoint on host {id}."))
+            }
+            (AttemptPhase::Running, Directive::Run) => {
+                let Some(replacement) = replacement else {
+                    self.view.task.floating = false;
+                    return self.show(JobState::Running, None, None);
+                };
+                let wait = replacement.map_or_else(|wait| wait, |next| self.wait_for_boot(&next));
+                wait.deadline.inspect(|deadline| self.wake_at(*deadline));
+                (JobState::Floating, format!("Still running on host {id}, and waiting for {}.", wait.what))
+            }
+        };
+        self.show(state, reason, deadline.or(host.reclaim_at));
+    }
+
+    /// An agent that answers heartbeats but not orders loses its host.
+    fn enforce_deadline(&mut self, attempt: &Attempt) -> Option<crate::Time> {
+        let allowance = self.policy.agent_timeout;
+        let (allowance, what) = match (attempt.directive, attempt.phase) {
+            (Directive::Stop, _) => (Span(allowance.0 + self.view.spec.stop_grace.0), "stop the job"),
+            (_, AttemptPhase::Preparing) => (allowance, "open the checkpoint store"),
+            (_, AttemptPhase::Starting) => (allowance, "start the job"),
+            (_, AttemptPhase::Closing) => (allowance, "finish"),
+            // These take as long as the job is large. The agent gives up on a store or a CRIU that makes no progress.
+            (_, AttemptPhase::Restoring | AttemptPhase::Running) => return None,
+        };
+        let deadline = self.clock.deadline(attempt.since, allowance);
+        if deadline <= self.now {
+            self.release_host(&attempt.host_id, Some(format!("its agent did not {what} within {allowance}")));
+        }
+        Some(deadline)
+    }
+
+    /// Raises the generation, after which nothing that the attempt sends counts.
+    fn end_attempt(&mut self, ran_until: crate::Time) -> Option<Attempt> {
+        let mut attempt = self.view.attempt.take()?;
+        attempt.ended_at = Some(self.now);
+        let task = &mut self.view.task;
+        task.generation += 1;
+        (task.migrate_requested, task.at_risk) = (false, None);
+        if let (Some(running_at), false) = (attempt.running_at, attempt.phase == AttemptPhase::Closing) {
+            task.run_seconds += seconds_between(running_at, ran_until);
+            task.down_since = Some(ran_until);
+        }
+        if task.outcome.is_none() && task.intent == Intent::Run && task.last_begun.is_some() {
+            task.floating = true;
+            task.floats += 1;
+        }
+        let left = format!("the job ended or left host {} first", attempt.host_id);
+        task.checkpoint_requests.answer(task.checkpoint_requests.made, Err(left));
+        if let Some(volume) = &mut self.view.volume {
+            volume.wanted_on = None;
+        }
+        self.check_delivery(false);
+        self.effects.ended_attempt = Some(attempt.clone());
+        Some(attempt)
+    }
+
+    /// Stops waiting for output once it is all here, or nobody can still send it.
+    pub(super) fn check_delivery(&mut self, give_up: bool) {
+        let Some(undelivered) = self.view.task.undelivered else { return };
+        if self.view.output.reaches(undelivered.end) {
+            self.view.task.undelivered = None;
+        } else if give_up || undelivered.generation.is_none() {
+            self.emit(Kind::TaskWarning, "The end of the job's output was lost with its host.");
+            self.view.task.undelivered = None;
+        }
+    }
+
+    pub(super) fn lose_attempt(&mut self, host: &Host, how: &str) {
+        let Some(attempt) = self.end_attempt(host.reclaim_at.map_or(self.now, |at| at.min(self.now))) else { return };
+        self.note_interruption(&attempt, how);
+    }
+
+    /// The agent has confirmed that the job is stopped.
+    pub(super) fn close_attempt(&mut self, failure: Option<Failure>) {
+        let Some(attempt) = self.end_attempt(self.now) else { return };
+        let host = &attempt.host_id;
+        let Some(Failure { kind, cause }) = failure.filter(|failure| failure.kind != FailureKind::Noticed) else {
+            if attempt.phase == AttemptPhase::Starting {
+                // The job never ran here, so starting it elsewhere is no rerun.
+                self.view.task.last_begun = attempt.search_generation;
+            }
+            let noticed = self.host(host).is_some_and(|host| host.reclaim_at.is_some());
+            return self.note_interruption(&attempt, if noticed { "got a notice" } else { "was told to stop" });
+        };
+        let cause = cause.trim_end_matches('.');
+        let Some(number) = attempt.restores().filter(|_| attempt.phase == AttemptPhase::Restoring) else {
+            let message = format!("The attempt on host {host} failed: {cause}.");
+            self.emit(Kind::AttemptFailed, message.clone()).on(host);
+            return self.count_failure(message, kind == FailureKind::StoreUnavailable);
+        };
+        let message = format!("Checkpoint {number} could not be restored on host {host}: {cause}.");
+        self.emit(Kind::RestoreFailed, message.clone()).on(host).with("checkpoint", number);
+        match kind {
+            FailureKind::StoreUnavailable | FailureKind::Noticed => self.count_failure(message, true),
+            FailureKind::Incompatible => {
+                let Some(pool) = self.host(host).map(|host| host.offering.pool.clone()) else { return };
+                let cooldown = Cooldown { pool, until: self.now + MEMORY_OF_POOLS, cause: cause.to_owned() };
+                self.view.task.experience.unfit.push(cooldown);
+            }
+            FailureKind::Damaged => self.distrust_checkpoint(number, self.policy.restore_tries, "is damaged"),
+            FailureKind::Other => self.distrust_checkpoint(number, 1, "could not be restored on any host that tried"),
+        }
+    }
+
+    fn note_interruption(&mut self, attempt: &Attempt, how: &str) {
+        let Some(number) = attempt.restores().filter(|_| attempt.phase == AttemptPhase::Restoring) else { return };
+        let host = &attempt.host_id;
+        let next = if self.view.task.wants_host() { ", and another host will restore it" } else { "" };
+        let message = format!("Host {host} {how} while it restored. Checkpoint {number} is untouched{next}.");
+        self.emit(Kind::RestoreInterrupted, message).on(host).with("checkpoint", number);
+    }
+
+    fn distrust_checkpoint(&mut self, number: u32, strikes: u32, why: &str) {
+        let tries = self.policy.restore_tries;
+        let Some(checkpoint) = self.kept().find(|checkpoint| checkpoint.info.id.number == number) else { return };
+        checkpoint.failed_restores += strikes;
+        if checkpoint.failed_restores >= tries {
+            checkpoint.state = CheckpointState::Abandoned;
+            let message = format!("Checkpoint {number} {why}, and will not be used.");
+            self.emit(Kind::CheckpointAbandoned, message).with("checkpoint", number);
+        }
+    }
+
+    /// Counts a failure that is not an interruption. One that lies `outside` the job never costs it stored work:
+    /// the job then waits, ever longer, for someone to mend the cause.
+    pub(super) fn count_failure(&mut self, cause: String, outside: bool) {
+        let task = &mut self.view.task;
+        task.failed_attempts += 1;
+        let failures = task.failed_attempts;
+        let worth_waiting = outside && task.last_begun.is_some() && task.outcome.is_none();
+        if failures < self.policy.attempt_tries || worth_waiting {
+            let pause = Span::seconds(((1 << failures.min(10)) / 2 - 1).min(300));
+            task.not_before = Some(Backoff { until: self.now + pause, cause });
+        } else if task.outcome.is_some() {
+            self.check_delivery(true);
+        } else {
+            self.fail(None, format!("Gave up after {failures} tries. {cause}"));
+        }
+    }
+}
