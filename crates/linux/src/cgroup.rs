@@ -1,0 +1,206 @@
+//! One control group, under cgroup v2 or across the v1 hierarchies.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::{
+    sys::{
+        signal::{Signal, kill},
+        stat::{major, minor},
+    },
+    unistd::Pid,
+};
+use walkdir::WalkDir;
+
+use crate::process::wait_until;
+
+const ROOT: &str = "/sys/fs/cgroup";
+/// The v1 hierarchies that Afloat itself uses. runc also joins the others.
+const V1_CONTROLLERS: [&str; 4] = ["freezer", "memory", "cpu", "pids"];
+static UNIFIED: LazyLock<bool> = LazyLock::new(|| Path::new(ROOT).join("cgroup.controllers").exists());
+
+#[derive(Clone, Debug)]
+pub struct Cgroup(String);
+
+impl Cgroup {
+    /// `path` starts at the root of the hierarchy.
+    pub fn new(path: &str) -> Self {
+        Self(format!("/{}", path.trim_matches('/')))
+    }
+
+    pub fn path(&self) -> &str {
+        &self.0
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        Self::new(&format!("{}/{name}", self.0))
+    }
+
+    pub fn is_unified() -> bool {
+        *UNIFIED
+    }
+
+    fn folder(&self, controller: &str) -> PathBuf {
+        Path::new(ROOT).join(if *UNIFIED { "" } else { controller }).join(&self.0[1..])
+    }
+
+    fn file(&self, controller: &str, v1: &str, v2: &str) -> PathBuf {
+        self.folder(controller).join(if *UNIFIED { v2 } else { v1 })
+    }
+
+    fn own_folders(&self) -> Vec<PathBuf> {
+        let controllers = if *UNIFIED { &V1_CONTROLLERS[..1] } else { &V1_CONTROLLERS };
+        let mounted = controllers.iter().filter(|name| *UNIFIED || Path::new(ROOT).join(name).exists());
+        mounted.map(|name| self.folder(name)).collect()
+    }
+
+    pub fn create(&self) -> Result<()> {
+        for folder in self.own_folders() {
+            fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        }
+        if *UNIFIED {
+            let folder = self.folder("");
+            let parents: Vec<&Path> = folder.ancestors().skip(1).take_while(|path| path.starts_with(ROOT)).collect();
+            for parent in parents.into_iter().rev() {
+                write(&parent.join("cgroup.subtree_control"), "+cpu +io +memory +pids")?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves the calling process here.
+    pub fn join(&self) -> Result<()> {
+        self.create()?;
+        self.own_folders().iter().try_for_each(|folder| write(&folder.join("cgroup.procs"), "0"))
+    }
+
+    pub fn limit_memory(&self, bytes: u64) -> Result<()> {
+        write(&self.file("memory", "memory.limit_in_bytes", "memory.max"), &bytes.to_string())
+    }
+
+    /// Limits direct writes to one device.
+    pub fn limit_writes(&self, device: u64, bytes_per_second: Option<u64>) -> Result<()> {
+        let limit = match (*UNIFIED, bytes_per_second) {
+            (true, Some(rate)) => format!("wbps={rate}"),
+            (true, None) => "wbps=max".into(),
+            (false, rate) => rate.unwrap_or(0).to_string(),
+        };
+        let line = format!("{}:{} {limit}", major(device), minor(device));
+        write(&self.file("blkio", "blkio.throttle.write_bps_device", "io.max"), &line)
+    }
+
+    /// Under v1 a write limit does not pass down to child groups, so those it is meant for must sit in this very one.
+    pub fn submit_to_write_limits(&self) -> Result<()> {
+        let folder = self.folder("blkio");
+        if *UNIFIED || !Path::new(ROOT).join("blkio").exists() {
+            return Ok(());
+        }
+        fs::create_dir_all(&folder)?;
+        write(&folder.join("cgroup.procs"), "0")
+    }
+
+    /// The processes here and below, by their ids in the caller's PID namespace.
+    pub fn processes(&self) -> Vec<Pid> {
+        let lists = subtree(&self.folder("freezer")).into_iter().map(|group| group.join("cgroup.procs"));
+        let text: String = lists.filter_map(|list| fs::read_to_string(list).ok()).collect();
+        text.lines().filter_map(|line| line.parse().ok()).filter(|pid| *pid > 0).map(Pid::from_raw).collect()
+    }
+
+    pub fn freeze(&self) -> Result<()> {
+        let control = self.file("freezer", "freezer.state", "cgroup.freeze");
+        let (order, done) = if *UNIFIED { ("1", "frozen 1") } else { ("FROZEN", "FROZEN") };
+        let status = self.file("freezer", "freezer.state", "cgroup.events");
+        let mut polls = 0;
+        let frozen = wait_until(Duration::from_secs(30), || {
+            polls += 1;
+            // A process that waits for one already frozen, as after vfork, can keep the v1 freezer from finishing.
+            if polls % 20 == 0 {
+                self.thaw()?;
+            }
+            write(&control, order)?;
+            Ok(fs::read_to_string(&status)?.contains(done))
+        })?;
+        if !frozen {
+            self.thaw()?;
+        }
+        ensure!(frozen, "the job's processes did not stop within 30 s");
+        Ok(())
+    }
+
+    pub fn thaw(&self) -> Result<()> {
+        thaw(&self.folder("freezer"))
+    }
+
+    /// Kills everything here and below, and confirms that it is gone.
+    pub fn kill(&self, limit: Duration) -> Result<()> {
+        let empty = wait_until(limit, || {
+            let processes = self.processes();
+            for process in &processes {
+                // It may have exited since it was listed.
+                let _ = kill(*process, Signal::SIGKILL);
+            }
+            // Under v1 a frozen process dies only once it is thawed. With the signal pending it runs no more of its own code.
+            subtree(&self.folder("freezer")).iter().try_for_each(|group| thaw(group))?;
+            Ok(processes.is_empty())
+        })?;
+        ensure!(empty, "processes in cgroup {} survive SIGKILL after {limit:?}", self.0);
+        Ok(())
+    }
+
+    /// Removes the empty group, and those below it, from every hierarchy.
+    pub fn remove(&self) -> Result<()> {
+        let removed = wait_until(Duration::from_secs(10), || {
+            for group in self.existing_folders().iter().flat_map(|folder| subtree(folder).into_iter().rev()) {
+                // Busy for a moment after its last process has exited.
+                let _ = fs::remove_dir(group);
+            }
+            Ok(self.existing_folders().is_empty())
+        })?;
+        ensure!(removed, "cgroup {} is still in use", self.0);
+        Ok(())
+    }
+
+    pub fn existing_folders(&self) -> Vec<PathBuf> {
+        let hierarchies = fs::read_dir(ROOT).into_iter().flatten().flatten().map(|entry| entry.path());
+        let roots: Vec<PathBuf> = if *UNIFIED { vec![ROOT.into()] } else { hierarchies.collect() };
+        roots.into_iter().map(|root| root.join(&self.0[1..])).filter(|folder| folder.exists()).collect()
+    }
+
+    pub fn oom_kills(&self) -> u64 {
+        counter(&self.file("memory", "memory.oom_control", "memory.events"), "oom_kill ")
+    }
+
+    pub fn refused_forks(&self) -> u64 {
+        counter(&self.folder("pids").join("pids.events"), "max ")
+    }
+
+    pub fn threads(&self) -> u64 {
+        counter(&self.folder("pids").join("pids.current"), "")
+    }
+}
+
+/// Parents come before their children.
+fn subtree(folder: &Path) -> Vec<PathBuf> {
+    let entries = WalkDir::new(folder).into_iter().flatten();
+    entries.filter(|entry| entry.file_type().is_dir()).map(walkdir::DirEntry::into_path).collect()
+}
+
+fn thaw(folder: &Path) -> Result<()> {
+    let (name, order) = if *UNIFIED { ("cgroup.freeze", "0") } else { ("freezer.state", "THAWED") };
+    let result = write(&folder.join(name), order);
+    if folder.exists() { result } else { Ok(()) }
+}
+
+fn write(file: &Path, value: &str) -> Result<()> {
+    fs::write(file, value).with_context(|| format!("cannot write {value} to {}", file.display()))
+}
+
+fn counter(file: &Path, key: &str) -> u64 {
+    let text = fs::read_to_string(file).unwrap_or_default();
+    text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok()).unwrap_or(0)
+}

@@ -1,0 +1,11 @@
+//! The Linux interfaces that Afloat builds on. All of the project's `unsafe` is in `sys`.
+
+pub mod cgroup;
+pub mod files;
+pub mod loop_device;
+pub mod namespace;
+pub mod process;
+#[allow(unsafe_code)]
+pub mod sys;
+pub mod tools;
+pub mod userfault;

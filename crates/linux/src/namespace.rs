@@ -1,0 +1,61 @@
+//! Namespaces belong to threads, so work in another one is done on a thread that then ends.
+
+use std::{
+    fs::File,
+    os::fd::AsRawFd,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use nix::{
+    mount::{MsFlags, mount},
+    sched::{CloneFlags, setns, unshare},
+};
+
+pub fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// From now on the calling thread's mounts are its own, and go when it and its children have gone.
+pub fn isolate_mounts() -> Result<()> {
+    unshare(CloneFlags::CLONE_NEWNS).context("cannot make a mount namespace (this needs root)")?;
+    Ok(mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_SLAVE, None::<&str>)?)
+}
+
+pub fn isolate_network() -> Result<()> {
+    unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace (this needs root)")
+}
+
+pub fn mount_at(source: impl AsRef<Path>, target: &Path, kind: &str, flags: MsFlags, options: &str) -> Result<()> {
+    mount(Some(source.as_ref()), target, Some(kind), flags, Some(options))
+        .with_context(|| format!("cannot mount {} at {}", source.as_ref().display(), target.display()))
+}
+
+pub fn bind(source: impl AsRef<Path>, target: &Path) -> Result<()> {
+    mount_at(source, target, "none", MsFlags::MS_BIND, "")
+}
+
+/// Keeps a network namespace alive.
+pub struct Network(File);
+
+impl Network {
+    pub fn current() -> Result<Self> {
+        Ok(Self(File::open("/proc/thread-self/ns/net")?))
+    }
+
+    pub fn create() -> Result<Self> {
+        on_own_thread(|| isolate_network().and_then(|()| Self::current()))
+    }
+
+    /// A name for it that `ip` and other children understand.
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd()).into()
+    }
+
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        on_own_thread(|| {
+            setns(&self.0, CloneFlags::CLONE_NEWNET)?;
+            work()
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! Finds the programs that Afloat runs, where set-up put them or on `PATH`.
+
+use std::{env, ffi::OsString, fs, path::PathBuf, process::Command};
+
+use anyhow::{Context, Result};
+
+const ADVICE: &str = "run `make setup` in Afloat's source folder, which installs it";
+
+fn folders() -> Vec<PathBuf> {
+    let prefix = env::var_os("AFLOAT_TOOLS").map_or("/opt/afloat".into(), PathBuf::from);
+    let path = env::var_os("PATH").unwrap_or_default();
+    let system = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"].map(PathBuf::from);
+    [prefix.join("bin")].into_iter().chain(env::split_paths(&path)).chain(system).collect()
+}
+
+/// A `PATH` on which a helper finds the same programs, as runc must find CRIU.
+pub fn search_path() -> OsString {
+    env::join_paths(folders()).unwrap_or_default()
+}
+
+pub fn find(name: &str) -> Result<PathBuf> {
+    let found = folders().into_iter().map(|folder| folder.join(name)).find(|path| path.is_file());
+    found.with_context(|| format!("{name} is not installed; {ADVICE}"))
+}
+
+pub fn command(name: &str) -> Result<Command> {
+    let mut command = Command::new(find(name)?);
+    command.env("PATH", search_path()).env("LC_ALL", "C");
+    Ok(command)
+}
+
+/// The folder of Postgres's server programs, in the major version given or else the newest.
+pub fn postgres_folder(major: Option<u32>) -> Result<PathBuf> {
+    let installed = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let versions = installed.filter_map(|entry| Some((entry.file_name().to_str()?.parse::<u32>().ok()?, entry.path())));
+    let usable =
+        versions.filter(|(found, path)| major.is_none_or(|m| m == *found) && path.join("bin/initdb").is_file());
+    match usable.max() {
+        Some((_, path)) => Ok(path.join("bin")),
+        None => {
+            let initdb = find("initdb").context("Postgres's server is needed")?.canonicalize()?;
+            Ok(initdb.parent().context("initdb has no folder")?.to_owned())
+        }
+    }
+}
+
+/// Another of Afloat's programs, which are installed side by side.
+pub fn sibling(name: &str) -> Result<PathBuf> {
+    let path = env::current_exe()?.with_file_name(name);
+    anyhow::ensure!(path.is_file(), "{} is missing; `cargo build` makes it", path.display());
+    Ok(path)
+}
