@@ -1,0 +1,26 @@
+//! A real cloud on one machine: instances are namespaces with a real agent, and volumes are loop devices.
+//!
+//! It runs as a process of its own ([`serve`]) and outlives opcenter, which reaches it through [`LocalProvider`].
+
+mod call;
+mod catalog;
+mod cloud;
+mod endpoints;
+mod init;
+mod instance;
+mod layout;
+mod machine;
+mod provider;
+mod router;
+mod server;
+mod volumes;
+
+pub use call::{AgentAccess, Trap};
+pub use init::run_instance;
+pub use layout::Layout;
+pub use provider::LocalProvider;
+pub use server::serve;
+
+/// The hidden subcommands under which the embedding program must call [`serve`] and [`run_instance`].
+pub const CLOUD_SUBCOMMAND: &str = "local-cloud";
+pub const INSTANCE_SUBCOMMAND: &str = "local-instance";
