@@ -1,0 +1,46 @@
+//! The routes under `/agent`. Nothing is repeated here: the agent's own loops send their whole state again.
+
+use std::time::Duration;
+
+use afloat_model::{
+    ids::TaskId,
+    protocol::{Assignment, OutputChunk, Registration, Report},
+    spec::InputFile,
+};
+use reqwest::Method;
+
+use crate::{Result, transport::Transport};
+
+/// A heartbeat must not hang on a dead connection for longer than this.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct AgentClient(Transport);
+
+impl AgentClient {
+    pub fn new(url: &str, credential: &str) -> Result<Self> {
+        Transport::new(url, credential, Duration::ZERO).map(Self)
+    }
+
+    pub async fn register(&self, registration: &Registration) -> Result<()> {
+        self.0.json(self.0.request(Method::POST, &["agent", "register"]).json(registration)).await
+    }
+
+    /// Waits a while for one whose version differs from `known`.
+    pub async fn assignment(&self, known: Option<u64>) -> Result<Assignment> {
+        self.0.json(self.0.request(Method::GET, &["agent", "assignment"]).query(&[("known", known)])).await
+    }
+
+    /// Success acknowledges every fact in the report.
+    pub async fn report(&self, report: &Report) -> Result<()> {
+        self.0.json(self.0.request(Method::POST, &["agent", "report"]).json(report).timeout(REPORT_TIMEOUT)).await
+    }
+
+    pub async fn send_output(&self, chunk: &OutputChunk, bytes: Vec<u8>) -> Result<()> {
+        self.0.json(self.0.request(Method::POST, &["agent", "output"]).query(chunk).body(bytes)).await
+    }
+
+    pub async fn input_files(&self, task: &TaskId) -> Result<Vec<InputFile>> {
+        self.0.json(self.0.request(Method::GET, &["agent", "tasks", task.as_str(), "files"])).await
+    }
+}

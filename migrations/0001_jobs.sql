@@ -1,0 +1,146 @@
+-- A `record` holds the state machine's own form of a row. The generated columns serve constraints and indexes.
+-- Rows that a reconciler works on are due at `due_at`, and claimed by one replica until `lease_until`.
+-- Locks are taken in this order: task, host, volume, job.
+
+create table deployment (
+    only_row boolean primary key default true check (only_row),
+    -- Tags every cloud resource, so that sweeps leave other deployments alone.
+    id text not null default gen_random_uuid()::text,
+    -- Every replica keeps `last_seen` fresh. A gap is an outage, and moves `awake_since`.
+    awake_since timestamptz not null default now(),
+    last_seen timestamptz not null default now()
+);
+insert into deployment default values;
+
+create table api_token (
+    name text primary key,
+    sha256 bytea not null unique,
+    created_at timestamptz not null default now()
+);
+
+create table job (
+    id text primary key,
+    serial bigint generated always as identity unique,
+    spec jsonb not null,
+    submitted_by text not null,
+    submitted_at timestamptz not null default now(),
+    idempotency_key text,
+    request_sha256 bytea not null,
+    last_event bigint not null default 0,
+    unique (submitted_by, idempotency_key)
+);
+
+create table job_file (
+    job_id text not null references job,
+    name text not null,
+    executable boolean not null,
+    content bytea not null,
+    primary key (job_id, name)
+);
+
+create table task (
+    id text primary key,
+    serial bigint generated always as identity,
+    job_id text not null references job,
+    index integer not null,
+    record jsonb not null,
+    state text not null generated always as (record ->> 'state') stored,
+    -- Fixed at submission, so that a change of configuration never parts a task from its checkpoints.
+    store jsonb,
+    stdout_len bigint not null default 0,
+    stderr_len bigint not null default 0,
+    due_at timestamptz,
+    lease_until timestamptz not null default '-infinity',
+    unique (job_id, index)
+);
+create index task_due on task (due_at) where due_at is not null;
+create index task_by_state on task (state, serial);
+
+create table host (
+    id text primary key,
+    serial bigint generated always as identity unique,
+    task_id text not null references task,
+    record jsonb not null,
+    gone boolean not null generated always as (record ->> 'end' is not null) stored,
+    -- In the clear, because a repeated launch must carry the same one. Erased once it is used.
+    join_token text,
+    credential_sha256 bytea unique,
+    agent_version text,
+    assignment_version bigint not null default 0,
+    due_at timestamptz,
+    lease_until timestamptz not null default '-infinity'
+);
+create index host_due on host (due_at) where due_at is not null;
+create index host_present on host (serial) where not gone;
+
+create table volume (
+    id text primary key,
+    task_id text not null references task,
+    record jsonb not null,
+    gone boolean not null generated always as (record -> 'phase' ->> 'name' = 'deleted') stored,
+    due_at timestamptz,
+    lease_until timestamptz not null default '-infinity'
+);
+create index volume_due on volume (due_at) where due_at is not null;
+create unique index one_volume_per_task on volume (task_id) where not gone;
+
+create table attempt (
+    task_id text not null references task,
+    generation integer not null,
+    host_id text not null references host,
+    record jsonb not null,
+    live boolean not null generated always as (record ->> 'ended_at' is null) stored,
+    primary key (task_id, generation)
+);
+create unique index one_live_attempt_per_task on attempt (task_id) where live;
+create index attempt_by_host on attempt (host_id);
+
+create table checkpoint (
+    task_id text not null references task,
+    number integer not null,
+    record jsonb not null,
+    kept boolean not null generated always as (record ->> 'state' = 'kept') stored,
+    primary key (task_id, number)
+);
+create index checkpoint_kept on checkpoint (task_id, number) where kept;
+
+create table event (
+    job_id text not null references job,
+    seq bigint not null,
+    at timestamptz not null,
+    kind text not null,
+    severity text not null check (severity in ('info', 'warning', 'fatal')),
+    message text not null,
+    task integer,
+    host_id text,
+    data jsonb not null,
+    primary key (job_id, seq)
+);
+
+create table output_chunk (
+    task_id text not null references task,
+    stream text not null check (stream in ('stdout', 'stderr')),
+    generation integer not null,
+    start bigint not null,
+    data bytea not null,
+    superseded boolean not null default false,
+    primary key (task_id, stream, generation, start)
+);
+create unique index one_current_chunk on output_chunk (task_id, stream, start) where not superseded;
+-- Postgres's own compression is slower than a job can print.
+alter table output_chunk alter column data set storage external;
+
+create table cooldown (
+    instance_type text not null,
+    zone text not null,
+    until timestamptz not null,
+    cause text not null,
+    primary key (instance_type, zone)
+);
+
+-- A final task's objects in the s3 or shared store, still to be deleted.
+create table store_purge (
+    id text primary key references task,
+    due_at timestamptz default now(),
+    lease_until timestamptz not null default '-infinity'
+);

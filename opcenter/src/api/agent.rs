@@ -1,0 +1,88 @@
+//! The agent protocol. It is versioned apart from the public API, and is not in the OpenAPI document.
+
+use std::sync::Arc;
+
+use afloat_model::{
+    ids::TaskId,
+    protocol::{Assignment, MAX_OUTPUT_CHUNK, OutputChunk, Registration, Report},
+    spec::InputFile,
+    units::{KIB, Size},
+};
+use axum::{
+    Json, Router,
+    extract::{Request, State},
+    http::StatusCode,
+    routing::{get, post},
+};
+use serde::Deserialize;
+
+use super::{
+    AppState, Result,
+    auth::Agent,
+    extract::{Body, Path, Query, read_body},
+    long_poll,
+    problem::ApiError,
+};
+use crate::{
+    app::App,
+    db::{self, output::Appended},
+    transitions,
+};
+
+pub fn routes() -> Router<Arc<App>> {
+    Router::new()
+        .route("/agent/register", post(register))
+        .route("/agent/assignment", get(assignment))
+        .route("/agent/report", post(report))
+        .route("/agent/output", post(output))
+        .route("/agent/tasks/{task}/files", get(input_files))
+}
+
+/// The body is small, since anyone can send one.
+async fn register(State(app): AppState, Body(registration): Body<Registration, { 64 * KIB }>) -> Result<Json<()>> {
+    if !db::hosts::redeem_join_token(&app.pool, &registration).await? {
+        return Err(ApiError::new(StatusCode::UNAUTHORIZED, "the join token is wrong, or has been used"));
+    }
+    Ok(Json(transitions::register(&app, &registration).await?))
+}
+
+#[derive(Deserialize)]
+struct AssignmentQuery {
+    known: Option<u64>,
+}
+
+async fn assignment(
+    State(app): AppState,
+    Agent(host): Agent,
+    Query(query): Query<AssignmentQuery>,
+) -> Result<Json<Assignment>> {
+    let look = || async { Ok(db::hosts::assignment(&app.pool, &host.id, &app.config.policy).await?) };
+    long_poll(&app, host.id.as_str(), look, |assignment| Some(assignment.version) != query.known).await.map(Json)
+}
+
+async fn report(State(app): AppState, Agent(host): Agent, Body(report): Body<Report>) -> Result<Json<()>> {
+    Ok(Json(transitions::take_report(&app, &host, &report).await?))
+}
+
+async fn output(
+    State(app): AppState,
+    Agent(host): Agent,
+    Query(chunk): Query<OutputChunk>,
+    request: Request,
+) -> Result<Json<()>> {
+    let bytes = read_body(request, Size(MAX_OUTPUT_CHUNK as u64)).await?;
+    match db::output::append(&app.pool, &host.id, &chunk, &bytes).await? {
+        Appended::Stored => Ok(Json(())),
+        Appended::Stale => Err(ApiError::conflict("that attempt is not the task's live one on this host")),
+        Appended::Gap => Err(ApiError::conflict("the output before this chunk is missing")),
+    }
+}
+
+async fn input_files(
+    State(app): AppState,
+    Agent(host): Agent,
+    Path(task): Path<TaskId>,
+) -> Result<Json<Vec<InputFile>>> {
+    let files = db::jobs::input_files(&app.pool, &task, &host.id).await?;
+    files.map(Json).ok_or_else(|| ApiError::not_found(format!("task {task} on this host")))
+}

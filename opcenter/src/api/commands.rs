@@ -1,0 +1,78 @@
+//! What users ask of a job. Each route records the wish and returns; the job's state shows what comes of it.
+
+use afloat_model::{
+    api::{CheckpointRequest, Job},
+    task::{Command, Input},
+};
+use axum::{Json, extract::State, http::StatusCode};
+
+use super::{
+    AppState, Result,
+    extract::{ExistingJob, Path, find_job},
+    long_poll,
+    problem::{ApiError, Problems},
+};
+use crate::{db, transitions::step_task};
+
+macro_rules! command_route {
+    ($(#[$summary:meta])* $name:ident, $path:literal, $operation:literal, $command:ident) => {
+        $(#[$summary])*
+        #[utoipa::path(
+            post, path = $path, tag = "jobs", operation_id = $operation, params(("id" = String, Path)),
+            responses((status = OK, body = Job, description = "The job, with the wish recorded."), Problems)
+        )]
+        pub async fn $name(State(app): AppState, ExistingJob(job): ExistingJob) -> Result<Json<Job>> {
+            step_task(&app, &job.id.task(0), Input::Command(Command::$command)).await?;
+            find_job(&app, &job.id).await.map(Json)
+        }
+    };
+}
+
+command_route!(
+    /// Cancel a job
+    cancel, "/v1/jobs/{id}/cancel", "cancel_job", Cancel
+);
+command_route!(
+    /// Checkpoint a job and free its instance
+    suspend, "/v1/jobs/{id}/suspend", "suspend_job", Suspend
+);
+command_route!(
+    /// Continue a suspended job
+    resume, "/v1/jobs/{id}/resume", "resume_job", Resume
+);
+command_route!(
+    /// Move a running job to another instance
+    migrate, "/v1/jobs/{id}/migrate", "migrate_job", Migrate
+);
+
+/// Ask for a checkpoint
+#[utoipa::path(
+    post, path = "/v1/jobs/{id}/checkpoint-requests", tag = "jobs", params(("id" = String, Path)),
+    responses((status = ACCEPTED, body = CheckpointRequest, description = "The request, not yet done."), Problems)
+)]
+pub async fn request_checkpoint(
+    State(app): AppState,
+    ExistingJob(job): ExistingJob,
+) -> Result<(StatusCode, Json<CheckpointRequest>)> {
+    let number = step_task(&app, &job.id.task(0), Input::Command(Command::Checkpoint)).await?.checkpoint_requests.made;
+    Ok((StatusCode::ACCEPTED, Json(CheckpointRequest { number, done: false, checkpoint: None, error: None })))
+}
+
+/// Wait up to 20 seconds for a requested checkpoint
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/checkpoint-requests/{number}", tag = "jobs", params(("id" = String, Path), ("number" = u32, Path)),
+    responses((status = OK, body = CheckpointRequest, description = "Ask again while `done` is false."), Problems)
+)]
+pub async fn await_checkpoint(
+    State(app): AppState,
+    ExistingJob(job): ExistingJob,
+    Path(path): Path<(String, u32)>,
+) -> Result<Json<CheckpointRequest>> {
+    let (_, number) = path;
+    let look = || async {
+        let task = db::tasks::get(&app.pool, &job.id.task(0)).await?;
+        let answer = task.and_then(|task| task.checkpoint_requests.answer_to(number));
+        answer.ok_or_else(|| ApiError::not_found(format!("checkpoint request {number}")))
+    };
+    long_poll(&app, job.id.as_str(), look, |request| request.done).await.map(Json)
+}

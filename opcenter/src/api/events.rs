@@ -1,0 +1,82 @@
+//! A job's timeline, by the page or live.
+
+use std::sync::Arc;
+
+use afloat_model::{
+    api::{MAX_PAGE, Page, PageQuery},
+    event::Event,
+    ids::JobId,
+};
+use axum::{
+    Json,
+    extract::State,
+    http::HeaderMap,
+    response::{
+        IntoResponse,
+        sse::{self, KeepAlive, Sse},
+    },
+};
+use futures::{StreamExt, stream};
+
+use super::{
+    AppState, Result,
+    extract::{ExistingJob, Query, find_job, window},
+    long_poll,
+    problem::{ApiError, Problems},
+};
+use crate::{
+    app::App,
+    db::{self, Window},
+};
+
+/// List a job's events, oldest first
+///
+/// The cursor is the `seq` of the last event already seen.
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/events", tag = "events", operation_id = "list_events", params(("id" = String, Path), PageQuery),
+    responses((status = OK, body = Page<Event>, description = "One page."), Problems)
+)]
+pub async fn list(
+    State(app): AppState,
+    ExistingJob(job): ExistingJob,
+    Query(query): Query<PageQuery>,
+) -> Result<Json<Page<Event>>> {
+    Ok(Json(db::events::list(&app.pool, &job.id, window(query.limit, query.cursor.as_deref())?).await?))
+}
+
+/// Follow a job's events
+///
+/// Server-sent events, each with its `seq` as the id. The stream ends after a final job's last event.
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/events/stream", tag = "events", operation_id = "stream_events",
+    params(("id" = String, Path), ("Last-Event-ID" = Option<u64>, Header, description = "Begin after this event.")),
+    responses((status = OK, body = Event, content_type = "text/event-stream", description = "The stream."), Problems)
+)]
+pub async fn stream(
+    State(app): AppState,
+    ExistingJob(job): ExistingJob,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse> {
+    let seen = headers.get("last-event-id").map_or(Some(0), |seq| seq.to_str().ok()?.parse().ok());
+    let seen = seen.ok_or_else(|| ApiError::invalid("Last-Event-ID", "is not an event's number"))?;
+    let batches = stream::unfold(seen, move |seen| next_batch(app.clone(), job.id.clone(), seen));
+    let messages =
+        batches.flat_map(stream::iter).map(|event| sse::Event::default().id(event.seq.to_string()).json_data(event));
+    Ok(Sse::new(messages).keep_alive(KeepAlive::default()))
+}
+
+/// None ends the stream. After an error too: the client comes back with the last id that it saw.
+async fn next_batch(app: Arc<App>, job: JobId, seen: i64) -> Option<(Vec<Event>, i64)> {
+    let look = || async {
+        // The state first, so that a final one means that all its events are there to be read.
+        let is_final = find_job(&app, &job).await?.state.is_final();
+        let window = Window { cursor: Some(seen), limit: MAX_PAGE as usize };
+        Ok((is_final, db::events::list(&app.pool, &job, window).await?.items))
+    };
+    let (is_final, events) =
+        long_poll(&app, job.as_str(), look, |(is_final, events)| *is_final || !events.is_empty()).await.ok()?;
+    match events.last().map(|event| event.seq as i64) {
+        Some(last) => Some((events, last)),
+        None => (!is_final && !app.stopping.is_cancelled()).then_some((events, seen)),
+    }
+}

@@ -1,0 +1,92 @@
+//! Steers the local cloud, to see how jobs fare.
+
+use afloat_cloud_local::{LocalProvider, Trap};
+use afloat_model::{
+    api::HostSummary,
+    ids::JobId,
+    local::{LocalResources, LocalSettings, Rebalance, Reclaim},
+    units::Span,
+};
+use axum::{Json, extract::State};
+use serde_json::{Map, Value};
+
+use super::{
+    AppState, Result,
+    extract::{Body, find_job, from_object},
+    problem::{ApiError, Problems},
+};
+use crate::{app::App, db};
+
+const FULL_NOTICE: Span = Span::seconds(120);
+const SHORT_NOTICE: Span = Span::millis(800);
+
+fn cloud(app: &App) -> Result<&LocalProvider> {
+    app.local_cloud.as_deref().ok_or_else(|| ApiError::conflict("this opcenter does not run on the local cloud"))
+}
+
+async fn instance_of(app: &App, job: &JobId, task: u32) -> Result<(String, HostSummary)> {
+    let job = find_job(app, job).await?;
+    let task_id = job.id.task(task);
+    if db::tasks::get(&app.pool, &task_id).await?.is_none() {
+        return Err(ApiError::not_found(format!("task {task} in job {}", job.id)));
+    }
+    let host = db::hosts::current(&app.pool, &task_id).await?.and_then(|host| Some((host.instance_id.clone()?, host)));
+    host.ok_or_else(|| ApiError::conflict(format!("job {} is {}, and has no instance", job.id, job.state)))
+}
+
+/// Take back a job's instance
+#[utoipa::path(
+    post, path = "/v1/local/reclaim", tag = "local cloud", request_body = Reclaim,
+    responses((status = OK, body = HostSummary, description = "The host that is being reclaimed."), Problems)
+)]
+pub async fn reclaim(State(app): AppState, Body(reclaim): Body<Reclaim>) -> Result<Json<HostSummary>> {
+    let (instance, host) = instance_of(&app, &reclaim.job_id, reclaim.task).await?;
+    let trap = Trap { instances: reclaim.again_while_restoring, notice: reclaim.again_notice.unwrap_or(SHORT_NOTICE) };
+    cloud(&app)?.reclaim(instance, reclaim.notice.unwrap_or(FULL_NOTICE), trap).await?;
+    Ok(Json(host))
+}
+
+/// Recommend that a job's instance be left
+#[utoipa::path(
+    post, path = "/v1/local/rebalance", tag = "local cloud", request_body = Rebalance,
+    responses((status = OK, body = HostSummary, description = "The host that got the recommendation."), Problems)
+)]
+pub async fn rebalance(State(app): AppState, Body(rebalance): Body<Rebalance>) -> Result<Json<HostSummary>> {
+    let (instance, host) = instance_of(&app, &rebalance.job_id, rebalance.task).await?;
+    cloud(&app)?.rebalance(instance).await?;
+    Ok(Json(host))
+}
+
+/// List what exists on the local cloud
+#[utoipa::path(
+    get, path = "/v1/local/resources", tag = "local cloud", operation_id = "list_local_resources",
+    responses((status = OK, body = LocalResources, description = "Its instances and volumes."), Problems)
+)]
+pub async fn resources(State(app): AppState) -> Result<Json<LocalResources>> {
+    Ok(Json(cloud(&app)?.resources().await?))
+}
+
+/// Show the local cloud's settings
+#[utoipa::path(
+    get, path = "/v1/local/settings", tag = "local cloud", operation_id = "show_local_settings",
+    responses((status = OK, body = LocalSettings, description = "All settings."), Problems)
+)]
+pub async fn settings(State(app): AppState) -> Result<Json<LocalSettings>> {
+    Ok(Json(cloud(&app)?.settings().await?))
+}
+
+/// Change some of the local cloud's settings
+#[utoipa::path(
+    patch, path = "/v1/local/settings", tag = "local cloud", operation_id = "change_local_settings", request_body = LocalSettings,
+    responses((status = OK, body = LocalSettings, description = "All settings."), Problems)
+)]
+pub async fn change_settings(
+    State(app): AppState,
+    Body(changes): Body<Map<String, Value>>,
+) -> Result<Json<LocalSettings>> {
+    let mut merged = serde_json::json!(cloud(&app)?.settings().await?).as_object().cloned().unwrap_or_default();
+    merged.extend(changes);
+    let settings: LocalSettings = from_object(merged)?;
+    cloud(&app)?.configure(settings.clone()).await?;
+    Ok(Json(settings))
+}

@@ -1,0 +1,29 @@
+//! The deployment's identity, and its record of its own outages.
+
+use afloat_model::policy::Clock;
+use sqlx::{PgExecutor, Result};
+
+/// A longer silence of all replicas is an outage.
+const OUTAGE_SECONDS: f64 = 3.0;
+
+pub async fn id(db: impl PgExecutor<'_>) -> Result<String> {
+    sqlx::query_scalar("select id from deployment").fetch_one(db).await
+}
+
+/// Call after taking locks, so that times rise in the order of commits.
+pub async fn clock(db: impl PgExecutor<'_>) -> Result<Clock> {
+    let query = sqlx::query_as(
+        "select at, case when extract(epoch from at - last_seen) > $1 then at else awake_since end
+         from deployment, clock_timestamp() as at",
+    );
+    let (now, awake_since) = query.bind(OUTAGE_SECONDS).fetch_one(db).await?;
+    Ok(Clock { now, awake_since })
+}
+
+pub async fn mark_awake(db: impl PgExecutor<'_>) -> Result<()> {
+    let query = sqlx::query(
+        "update deployment set last_seen = now(),
+             awake_since = case when extract(epoch from now() - last_seen) > $1 then now() else awake_since end",
+    );
+    query.bind(OUTAGE_SECONDS).execute(db).await.map(drop)
+}

@@ -1,0 +1,173 @@
+//! Hosts, their credentials and their assignments.
+
+use afloat_model::{
+    Time,
+    api::{HostSummary, Page},
+    checkpoint::Checkpoint,
+    host::Host,
+    ids::{HostId, JobId, TaskId},
+    policy::Policy,
+    protocol::{Assignment, AttemptId, AttemptOrder, Registration, StoreLocation, task_address},
+    spec::JobSpec,
+    task::{Attempt, Task},
+};
+use sqlx::{FromRow, PgConnection, PgExecutor, PgPool, Result, types::Json};
+
+use super::{Window, work::Table};
+use crate::{
+    secret::{self, digest},
+    wakeups::notify,
+};
+
+/// The task whose lock comes before this host's.
+pub async fn task_of(db: impl PgExecutor<'_>, id: &HostId) -> Result<Option<TaskId>> {
+    let query = sqlx::query_scalar("select task_id from host where id = $1").bind(id.as_str());
+    Ok(query.fetch_optional(db).await?.map(TaskId))
+}
+
+pub async fn lock_all(db: &mut PgConnection, ids: Vec<&str>) -> Result<Vec<Host>> {
+    let query = sqlx::query_scalar("select record from host where id = any($1) order by serial for no key update");
+    Ok(query.bind(ids).fetch_all(db).await?.into_iter().map(|host: Json<Host>| host.0).collect())
+}
+
+pub async fn save(db: &mut PgConnection, host: &Host, due_at: Option<Time>) -> Result<()> {
+    let query = sqlx::query(
+        "insert into host (id, task_id, record, due_at, join_token) values ($1, $2, $3, $4, $5)
+         on conflict (id) do update set record = $3, due_at = $4",
+    );
+    let query = query.bind(host.id.as_str()).bind(host.rented_for.as_str()).bind(Json(host)).bind(due_at);
+    query.bind(secret::generate()).execute(&mut *db).await?;
+    notify(db, Table::Host.name()).await
+}
+
+pub async fn join_token(db: &PgPool, id: &HostId) -> Result<Option<String>> {
+    sqlx::query_scalar("select join_token from host where id = $1").bind(id.as_str()).fetch_one(db).await
+}
+
+/// Trades the join token for the agent's credential, once. True also for a repeat with the same credential.
+pub async fn redeem_join_token(db: &PgPool, registration: &Registration) -> Result<bool> {
+    let query = sqlx::query(
+        "update host set join_token = null, credential_sha256 = $3, agent_version = $4
+         where id = $1 and not gone and (sha256(convert_to(join_token, 'UTF8')) = $2 or credential_sha256 = $3)",
+    );
+    let query = query.bind(registration.host_id.as_str()).bind(digest(&registration.join_token));
+    let done = query.bind(digest(&registration.credential)).bind(&registration.agent_version).execute(db).await?;
+    Ok(done.rows_affected() == 1)
+}
+
+pub async fn by_credential(db: &PgPool, credential: &str) -> Result<Option<Host>> {
+    let query = sqlx::query_scalar("select record from host where credential_sha256 = $1 and not gone");
+    Ok(query.bind(digest(credential)).fetch_optional(db).await?.map(|host: Json<Host>| host.0))
+}
+
+/// Takes no task's lock, so a heartbeat never waits for a log or a decision.
+pub async fn heartbeat(db: &PgPool, id: &HostId) -> Result<()> {
+    let query =
+        sqlx::query("update host set record = jsonb_set(record, '{last_heartbeat}', to_jsonb(now())) where id = $1");
+    query.bind(id.as_str()).execute(db).await.map(drop)
+}
+
+/// Tells the host's agent to fetch its assignment again.
+pub async fn reassign(db: &mut PgConnection, id: &HostId) -> Result<()> {
+    let query = sqlx::query("update host set assignment_version = assignment_version + 1 where id = $1");
+    query.bind(id.as_str()).execute(&mut *db).await?;
+    notify(db, id.as_str()).await
+}
+
+pub async fn assignment(db: &PgPool, id: &HostId, policy: &Policy) -> Result<Assignment> {
+    #[derive(FromRow)]
+    struct Row {
+        serial: i64,
+        spec: Json<JobSpec>,
+        task: Json<Task>,
+        attempt: Json<Attempt>,
+        store: Option<Json<StoreLocation>>,
+        formatted: Option<bool>,
+        kept: Vec<Json<Checkpoint>>,
+    }
+    // The version first: should the orders change in between, the agent merely fetches them twice.
+    let version = sqlx::query_scalar("select assignment_version from host where id = $1").bind(id.as_str());
+    let version: i64 = version.fetch_one(db).await?;
+    let query = sqlx::query_as(
+        "select task.serial, job.spec, task.record as task, attempt.record as attempt, task.store,
+             (select (record ->> 'formatted')::boolean from volume where task_id = task.id and not gone) as formatted,
+             array(select record from checkpoint where task_id = task.id and kept order by number) as kept
+         from attempt join task on task.id = task_id join job on job.id = job_id where host_id = $1 and live",
+    );
+    let order = |row: Row| {
+        let (task, attempt) = (row.task.0, row.attempt.0);
+        let volume = || StoreLocation::Volume {
+            device: attempt.device.unwrap_or_default(),
+            format: row.formatted == Some(false),
+        };
+        AttemptOrder {
+            id: AttemptId { task_id: task.id, generation: attempt.generation },
+            job_id: task.job_id,
+            spec: row.spec.0,
+            address: task_address(row.serial as u64),
+            store: row.store.map_or_else(volume, |store| store.0),
+            search_generation: attempt.search_generation,
+            begin: attempt.begin,
+            directive: attempt.directive,
+            checkpoint_request: task.checkpoint_requests.pending(),
+            keep: row.kept.iter().map(|checkpoint| checkpoint.info.id).collect(),
+            newest_checkpoint: task.newest_checkpoint,
+            expected_notice: policy.expected_notice,
+        }
+    };
+    let attempts = query.bind(id.as_str()).fetch_all(db).await?.into_iter().map(order).collect();
+    Ok(Assignment { version: version as u64, attempts })
+}
+
+pub async fn present(db: &PgPool) -> Result<Vec<Host>> {
+    let rows = sqlx::query_scalar("select record from host where not gone").fetch_all(db).await?;
+    Ok(rows.into_iter().map(|host: Json<Host>| host.0).collect())
+}
+
+/// A long shortage would otherwise leave a row for every refused launch.
+pub async fn forget_never_launched(db: &PgPool) -> Result<()> {
+    let query = sqlx::query(
+        "delete from host where id = any(array(
+             select id from host where gone and record ->> 'instance_id' is null
+             and (record ->> 'requested_at')::timestamptz < now() - interval '10 minutes' for update skip locked
+         ))",
+    );
+    query.execute(db).await.map(drop)
+}
+
+fn summary((serial, job_id, host): (i64, String, Json<Host>)) -> (i64, HostSummary) {
+    let (state, host) = (host.state(), host.0);
+    let summary = HostSummary {
+        id: host.id,
+        state,
+        instance_id: host.instance_id,
+        offering: host.offering,
+        job_id: JobId(job_id),
+        requested_at: host.requested_at,
+        last_heartbeat: host.last_heartbeat,
+        reclaim_at: host.reclaim_at,
+        ended_at: host.end.map(|end| end.at),
+    };
+    (serial, summary)
+}
+
+/// Newest first.
+pub async fn list(db: &PgPool, with_gone: bool, window: Window) -> Result<Page<HostSummary>> {
+    let query = sqlx::query_as(
+        "select host.serial, job_id, host.record from host join task on task.id = task_id
+         where (not gone or ($1 and host.record ->> 'instance_id' is not null)) and host.serial < $2
+         order by host.serial desc limit $3",
+    );
+    let rows = query.bind(with_gone).bind(window.cursor.unwrap_or(i64::MAX)).bind(window.rows()).fetch_all(db).await?;
+    Ok(window.page(rows.into_iter().map(summary)))
+}
+
+/// The instance that the task is on, or else the one that it is going to.
+pub async fn current(db: &PgPool, task: &TaskId) -> Result<Option<HostSummary>> {
+    let query = sqlx::query_as(
+        "select host.serial, job_id, host.record from task join host on host.id = coalesce(
+             (select host_id from attempt where task_id = task.id and live), task.record ->> 'next_host'
+         ) where task.id = $1",
+    );
+    Ok(query.bind(task.as_str()).fetch_optional(db).await?.map(|row| summary(row).1))
+}

@@ -1,0 +1,57 @@
+//! All SQL. No policy lives here.
+
+pub mod cooldowns;
+pub mod deployment;
+pub mod events;
+pub mod hosts;
+pub mod jobs;
+pub mod output;
+pub mod tasks;
+pub mod tokens;
+pub mod volumes;
+pub mod work;
+
+use std::time::Duration;
+
+use afloat_model::api::Page;
+use anyhow::{Context, Result};
+use sqlx::{
+    Connection, PgConnection, PgPool,
+    postgres::{PgConnectOptions, PgPoolOptions},
+};
+
+pub async fn connect_to(url: &str) -> Result<PgPool> {
+    connect(url.parse().context("DATABASE_URL is not a Postgres address")?).await
+}
+
+/// Also brings the schema up to date.
+pub async fn connect(options: PgConnectOptions) -> Result<PgPool> {
+    // A replica that hangs or is cut off inside a transaction must not keep its locks.
+    let options = options.options([("idle_in_transaction_session_timeout", "30s"), ("client_min_messages", "warning")]);
+    let mut connection = PgConnection::connect_with(&options).await.context("cannot connect to Postgres")?;
+    sqlx::migrate!("../migrations").run(&mut connection).await.context("cannot migrate the database")?;
+    connection.close().await?;
+    Ok(PgPoolOptions::new().max_connections(16).acquire_timeout(Duration::from_secs(10)).connect_lazy_with(options))
+}
+
+/// A page's place in a list that is ordered by a number.
+#[derive(Clone, Copy)]
+pub struct Window {
+    pub cursor: Option<i64>,
+    pub limit: usize,
+}
+
+impl Window {
+    /// One more than a page, which tells whether another follows.
+    fn rows(self) -> i64 {
+        self.limit as i64 + 1
+    }
+
+    fn page<T>(self, rows: impl IntoIterator<Item = (i64, T)>) -> Page<T> {
+        let mut rows: Vec<_> = rows.into_iter().collect();
+        let more = rows.len() > self.limit;
+        rows.truncate(self.limit);
+        let next = rows.last().filter(|_| more).map(|(position, _)| position.to_string());
+        Page { items: rows.into_iter().map(|(_, item)| item).collect(), next }
+    }
+}

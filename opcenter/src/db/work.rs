@@ -1,0 +1,57 @@
+//! Claims on due rows. A claim is a short lease, so a killed replica delays nothing for long.
+
+use std::time::Duration;
+
+use sqlx::{AssertSqlSafe, PgPool, Result};
+
+pub const LEASE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Table {
+    Task,
+    Host,
+    Volume,
+    StorePurge,
+}
+
+impl Table {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Task => "task",
+            Self::Host => "host",
+            Self::Volume => "volume",
+            Self::StorePurge => "store_purge",
+        }
+    }
+
+    fn sql(self, template: &'static str) -> AssertSqlSafe<String> {
+        AssertSqlSafe(template.replace("{table}", self.name()))
+    }
+}
+
+pub async fn claim(db: &PgPool, table: Table, most: usize) -> Result<Vec<String>> {
+    let query = sqlx::query_scalar(table.sql(
+        "update {table} set lease_until = now() + make_interval(secs => $1) where id = any(array(
+             select id from {table} where due_at <= now() and lease_until <= now()
+             order by due_at limit $2 for no key update skip locked
+         )) returning id",
+    ));
+    query.bind(LEASE.as_secs_f64()).bind(most as i64).fetch_all(db).await
+}
+
+/// Keeps others off the row for this long from now. Zero gives it up.
+pub async fn hold(db: &PgPool, table: Table, id: &str, time: Duration) -> Result<()> {
+    let query =
+        sqlx::query(table.sql("update {table} set lease_until = now() + make_interval(secs => $2) where id = $1"));
+    query.bind(id).bind(time.as_secs_f64()).execute(db).await.map(drop)
+}
+
+/// How long until a row can next be claimed, looking no further ahead than `horizon`.
+pub async fn next_due(db: &PgPool, table: Table, horizon: Duration) -> Result<Duration> {
+    let query = sqlx::query_scalar(table.sql(
+        "select extract(epoch from min(greatest(due_at, lease_until)) - now())::float8
+         from {table} where due_at < now() + make_interval(secs => $1)",
+    ));
+    let seconds: Option<f64> = query.bind(horizon.as_secs_f64()).fetch_one(db).await?;
+    Ok(seconds.map_or(horizon, |seconds| Duration::from_secs_f64(seconds.max(0.0)).min(horizon)))
+}

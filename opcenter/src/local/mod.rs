@@ -1,0 +1,158 @@
+//! `opcenter local`: everything on one machine, in one folder.
+
+mod postgres;
+
+use std::{
+    fs,
+    net::{Ipv4Addr, SocketAddr},
+    os::unix::fs::{DirBuilderExt, chown},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use afloat_cloud_local::LocalProvider;
+use afloat_linux::{
+    files::{if_found, replace, replace_durably, try_lock},
+    process::wait_until,
+};
+use anyhow::{Context, Result};
+use sqlx::PgPool;
+use tokio::{net::TcpListener, task::block_in_place};
+use tracing::{info, warn};
+
+use self::postgres::Postgres;
+use crate::{
+    config::Config,
+    db, secret,
+    service::{self, Service, StopSignals},
+};
+
+const TOKEN_NAME: &str = "local";
+/// As long as a cloud's notice.
+const EVACUATION: Duration = Duration::from_secs(120);
+
+pub async fn run(dir: &Path, listen: Option<SocketAddr>, mut config: Config) -> Result<()> {
+    let mut signals = StopSignals::listen()?;
+    service::check_machine()?;
+    fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    let dir = &dir.canonicalize()?;
+    let mut lock = None;
+    // One that was just killed may need a moment to let go.
+    wait_until(Duration::from_secs(1), || try_lock(&dir.join("lock")).map(|file| (lock = file, lock.is_some()).1))?;
+    let _lock = lock.with_context(|| format!("another `opcenter local` is running in {}", dir.display()))?;
+    let listener = bind(dir, listen.or(config.listen)).await?;
+    if config.stores.shared.is_none() {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(config.stores.shared.insert(dir.join("shared")))?;
+    }
+
+    let postgres = Postgres::new(&dir.join("postgres"))?;
+    let mut cloud = None;
+    let served = async {
+        let pool = postgres.start().await?;
+        let cloud = cloud.insert(service::local_provider(&pool, &config, &dir.join("cloud"), &[dir]).await?);
+        serve(dir, pool, config, cloud.clone(), listener, &mut signals).await
+    }
+    .await;
+
+    // After a failed start, jobs that an earlier run left on the cloud must run on.
+    let cloud_stopped = match &cloud {
+        Some(cloud) if served.is_ok() || is_idle(cloud).await => block_in_place(|| cloud.stop()),
+        _ => Ok(()),
+    };
+    let postgres_stopped = block_in_place(|| postgres.stop());
+    if_found(fs::remove_file(dir.join("env")))?;
+    served.and(cloud_stopped).and(postgres_stopped)
+}
+
+async fn is_idle(cloud: &LocalProvider) -> bool {
+    cloud.resources().await.is_ok_and(|resources| resources.instances.is_empty())
+}
+
+async fn serve(
+    dir: &Path,
+    pool: PgPool,
+    config: Config,
+    cloud: Arc<LocalProvider>,
+    listener: TcpListener,
+    signals: &mut StopSignals,
+) -> Result<()> {
+    let token = token(dir, &pool).await?;
+    let mut address = listener.local_addr()?;
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let service = Service::start(pool.clone(), config, cloud.clone(), listener).await?;
+    publish_env(dir, address, &token)?;
+    info!("ready on http://{address}. To use it: source {}", dir.join("env").display());
+
+    tokio::select! {
+        () = signals.next() => {}
+        () = keep_running(&cloud) => {}
+    }
+    tokio::select! {
+        () = signals.next() => warn!("stopping at once: jobs will go back to their last checkpoints"),
+        saved = tokio::time::timeout(EVACUATION, evacuate(&pool, &cloud)) => {
+            if !matches!(saved, Ok(Ok(()))) {
+                warn!("not every job could be saved: those will go back to their last checkpoints");
+            }
+        }
+    }
+    service.stop().await;
+    Ok(())
+}
+
+async fn keep_running(cloud: &LocalProvider) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if !cloud.is_running().await {
+            warn!("the local cloud has died, and is started again");
+            cloud.start().await.unwrap_or_else(|error| warn!("{error:#}"));
+        }
+    }
+}
+
+/// Has every job take a last checkpoint, from which the next start carries on.
+async fn evacuate(pool: &PgPool, cloud: &LocalProvider) -> Result<()> {
+    cloud.evacuate().await?;
+    let mut announced = false;
+    while db::tasks::count_savable(pool).await? > 0 {
+        if !std::mem::replace(&mut announced, true) {
+            info!("saving the running jobs before stopping; signal again to stop at once");
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    Ok(())
+}
+
+/// Prefers the last address, so that shells which have read `env` keep working after a restart.
+async fn bind(dir: &Path, listen: Option<SocketAddr>) -> Result<TcpListener> {
+    if let Some(address) = listen {
+        return service::bind(address).await;
+    }
+    let port = if_found(fs::read_to_string(dir.join("port")))?.and_then(|port| port.parse().ok()).unwrap_or(0);
+    let listener = match TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await {
+        Ok(listener) => listener,
+        Err(_) => service::bind((Ipv4Addr::LOCALHOST, 0).into()).await?,
+    };
+    replace(&dir.join("port"), listener.local_addr()?.port().to_string().as_bytes())?;
+    Ok(listener)
+}
+
+async fn token(dir: &Path, pool: &PgPool) -> Result<String> {
+    let path = dir.join("token");
+    let token = if_found(fs::read_to_string(&path))?.map_or_else(secret::generate, |token| token.trim().to_owned());
+    replace_durably(&path, token.as_bytes())?;
+    db::tokens::revoke(pool, TOKEN_NAME).await?;
+    db::tokens::create(pool, TOKEN_NAME, &token).await?;
+    Ok(token)
+}
+
+fn publish_env(dir: &Path, address: SocketAddr, token: &str) -> Result<()> {
+    let draft = dir.join(".env.new");
+    replace(&draft, format!("export AFLOAT_URL=http://{address}\nexport AFLOAT_TOKEN={token}\n").as_bytes())?;
+    // The file is for whoever ran sudo, and for nobody else.
+    let id = |name| std::env::var(name).ok()?.parse().ok();
+    chown(&draft, id("SUDO_UID"), id("SUDO_GID"))?;
+    Ok(fs::rename(draft, dir.join("env"))?)
+}

@@ -1,0 +1,75 @@
+//! Finds rows without resources, and resources without rows.
+//!
+//! Rows are read both before and after the listing. A row that had its resource before, and is not listed, has lost it;
+//! a listed resource with no row after has none, since a row is always committed first. A failed listing ends the sweep.
+
+use std::{collections::HashMap, sync::Arc};
+
+use afloat_model::{
+    host::{EndCause, HostOutcome},
+    volume::VolumeOutcome,
+};
+use anyhow::Result;
+use tracing::warn;
+
+use super::calls::bounded;
+use crate::{
+    app::App,
+    db,
+    transitions::{change_host, change_volume},
+};
+
+pub async fn instances(app: Arc<App>) -> Result<()> {
+    let visible_before = db::deployment::clock(&app.pool).await?.now - app.provider.pace().visibility;
+    let before = db::hosts::present(&app.pool).await?;
+    let listing = bounded(app.provider.instances()).await?;
+    let listed: HashMap<&str, _> = listing.iter().map(|instance| (instance.id.as_str(), instance)).collect();
+
+    for host in before {
+        let Some(instance_id) = &host.instance_id else { continue };
+        let ended = match listed.get(instance_id.as_str()) {
+            Some(instance) => instance.ended.clone(),
+            None => host.launched_at.is_some_and(|at| at <= visible_before).then_some(EndCause::Vanished),
+        };
+        if let Some(cause) = ended {
+            change_host(&app, &host.id, |host, clock| (host.apply(HostOutcome::Ended(cause), clock.now), None)).await?;
+        }
+    }
+
+    let after: HashMap<_, _> =
+        db::hosts::present(&app.pool).await?.into_iter().map(|host| (host.id, host.instance_id)).collect();
+    for instance in listing.iter().filter(|instance| instance.ended.is_none()) {
+        if !after.get(&instance.host_id).is_some_and(|own| own.as_ref().is_none_or(|own| *own == instance.id)) {
+            let terminated = bounded(app.provider.terminate(&instance.id)).await;
+            if !matches!(terminated, Ok(afloat_cloud::Progress::Done(_))) {
+                warn!("terminating instance {}, which belongs to no host: {terminated:?}", instance.id);
+            }
+        }
+    }
+    Ok(())
+}
+
+pub async fn volumes(app: Arc<App>) -> Result<()> {
+    let visible_before = db::deployment::clock(&app.pool).await?.now - app.provider.pace().visibility;
+    let before = db::volumes::present(&app.pool).await?;
+    let listing = bounded(app.provider.volumes()).await?;
+    let listed: HashMap<&str, _> = listing.iter().map(|volume| (volume.id.as_str(), volume)).collect();
+
+    for volume in before.iter().filter(|volume| volume.created_at.is_some_and(|at| at <= visible_before)) {
+        if volume.cloud_id.as_ref().is_some_and(|id| !listed.contains_key(id.as_str())) {
+            change_volume(&app, &volume.id, |volume, clock| (volume.apply(VolumeOutcome::Deleted, clock.now), None))
+                .await?;
+        }
+    }
+
+    let after: HashMap<_, _> =
+        db::volumes::present(&app.pool).await?.into_iter().map(|row| (row.id, row.cloud_id)).collect();
+    for volume in &listing {
+        if !after.get(&volume.volume_id).is_some_and(|own| own.as_ref().is_none_or(|own| *own == volume.id))
+            && let Err(error) = bounded(app.provider.delete_volume(&volume.id)).await
+        {
+            warn!("cannot delete volume {}, which belongs to no task: {error}", volume.id);
+        }
+    }
+    Ok(())
+}
