@@ -1,0 +1,278 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use afloat_model::{
+    spec::StoreKind,
+    task::JobState,
+    units::{Interval, Size, Span},
+};
+use clap::{Args, Parser, Subcommand};
+
+/// Run unmodified programs on spot instances
+#[derive(Parser)]
+#[command(name = "afloat", version)]
+pub struct Cli {
+    /// opcenter's address
+    #[arg(long, env = "AFLOAT_URL", global = true, help_heading = "Connection")]
+    pub url: Option<String>,
+    /// Your token
+    #[arg(long, env = "AFLOAT_TOKEN", global = true, hide_env_values = true, help_heading = "Connection")]
+    pub token: Option<String>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Submit a job, and print its id
+    Submit {
+        #[command(flatten)]
+        job: JobOptions,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Submit a job, follow its output, and exit with its code
+    Run(JobOptions),
+    /// List jobs, newest first
+    List {
+        /// Only jobs in this state
+        #[arg(long)]
+        state: Option<JobState>,
+        /// The most jobs to list
+        #[arg(long, default_value_t = 100)]
+        limit: usize,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show a job's state, and the reason for it
+    Show {
+        #[command(flatten)]
+        job: JobName,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show a job's timeline
+    Events {
+        #[command(flatten)]
+        job: JobName,
+        /// Go on until the job ends
+        #[arg(short, long)]
+        follow: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print a job's output, exactly as it wrote it
+    Logs(LogOptions),
+    /// Wait for a job to end, and exit with its code
+    Wait {
+        #[command(flatten)]
+        job: JobName,
+        /// Give up after this long, with code 124
+        #[arg(long, value_name = "DURATION")]
+        timeout: Option<Span>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Take a checkpoint, and return once it is durable
+    Checkpoint {
+        #[command(flatten)]
+        job: JobName,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List a job's checkpoints, newest first
+    Checkpoints {
+        #[command(flatten)]
+        job: JobName,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Stop a job for good
+    Cancel {
+        #[command(flatten)]
+        job: JobName,
+        /// Return without waiting for the job to stop
+        #[arg(long)]
+        no_wait: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Checkpoint a job, and free its instance
+    Suspend {
+        #[command(flatten)]
+        job: JobName,
+        /// Return without waiting for the instance to be freed
+        #[arg(long)]
+        no_wait: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Continue a suspended job
+    Resume {
+        #[command(flatten)]
+        job: JobName,
+        /// Wait until the job runs
+        #[arg(long)]
+        wait: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Move a running job to another instance
+    Migrate {
+        #[command(flatten)]
+        job: JobName,
+        /// Wait until the job runs there
+        #[arg(long)]
+        wait: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the instances that are rented
+    Hosts {
+        /// Include those that are gone
+        #[arg(long)]
+        all: bool,
+        /// The most hosts to list
+        #[arg(long, default_value_t = 100)]
+        limit: usize,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Check the connection, the token and the service
+    Doctor {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Steer the local cloud
+    #[command(subcommand)]
+    Local(LocalCommand),
+    /// Print a script that completes commands in your shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct JobName {
+    /// The job's id
+    pub id: String,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct JobOptions {
+    /// A job file, in YAML or JSON, or - for standard input. The other options override it
+    #[arg(short = 'f', long, value_name = "FILE")]
+    pub job_file: Option<PathBuf>,
+    /// A label for people
+    #[arg(long)]
+    pub name: Option<String>,
+    /// CPUs, such as 0.5 or 8 [default: 1]
+    #[arg(long, allow_negative_numbers = true)]
+    pub cpus: Option<f64>,
+    /// Memory, such as 512M or 4G; units are binary [default: 1G]
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
+    pub memory: Option<Size>,
+    /// Room for the files that the job writes [default: 10G]
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
+    pub disk: Option<Size>,
+    /// Set a variable; repeat for more
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub env: Vec<(String, String)>,
+    /// Put a file in the job's working folder; repeat for more
+    #[arg(long, value_name = "PATH")]
+    pub file: Vec<PathBuf>,
+    /// Time between periodic checkpoints, or off [default: 5m]
+    #[arg(long, value_name = "DURATION")]
+    pub checkpoint_every: Option<Interval>,
+    /// Where checkpoints go: volume, s3 or shared [default: opcenter's choice]
+    #[arg(long)]
+    pub store: Option<StoreKind>,
+    /// Fail, and do not start over, if the job loses its host before it has a checkpoint
+    #[arg(long)]
+    pub no_rerun: bool,
+    /// Fail the job when stdout and stderr together pass this [default: 256M]
+    #[arg(long, value_name = "SIZE")]
+    pub output_limit: Option<Size>,
+    /// The most processes and threads at once [default: 4096]
+    #[arg(long, value_name = "COUNT")]
+    pub process_limit: Option<u32>,
+    /// Time between SIGTERM and SIGKILL when the job is cancelled [default: 10s]
+    #[arg(long, value_name = "DURATION")]
+    pub stop_grace: Option<Span>,
+    /// The program and its arguments
+    #[arg(trailing_var_arg = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct LogOptions {
+    #[command(flatten)]
+    pub job: JobName,
+    /// Which of the job's tasks
+    #[arg(long, default_value_t = 0)]
+    pub task: u32,
+    /// Print stderr, and not stdout
+    #[arg(long)]
+    pub stderr: bool,
+    /// Go on until the job ends
+    #[arg(short, long)]
+    pub follow: bool,
+    /// Print the output that rollbacks have taken back
+    #[arg(long, conflicts_with = "follow")]
+    pub superseded: bool,
+}
+
+#[derive(Subcommand)]
+pub enum LocalCommand {
+    /// Take back a job's instance, as a cloud would; returns at once
+    Reclaim {
+        #[command(flatten)]
+        job: JobName,
+        /// Which of the job's tasks
+        #[arg(long, default_value_t = 0)]
+        task: u32,
+        /// The warning before the power goes; 0s for none [default: 120s]
+        #[arg(long, value_name = "DURATION")]
+        notice: Option<Span>,
+        /// Also reclaim the next N replacements, each in the middle of its restore
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        again_while_restoring: u32,
+        /// The warning that those replacements get [default: 800ms]
+        #[arg(long, value_name = "DURATION", requires = "again_while_restoring")]
+        again_notice: Option<Span>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Recommend that a job's instance be left, which starts a checkpoint
+    Rebalance {
+        #[command(flatten)]
+        job: JobName,
+        /// Which of the job's tasks
+        #[arg(long, default_value_t = 0)]
+        task: u32,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the instances and volumes that exist
+    Resources {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show the cloud's delays and limits, after changing any that are given
+    Settings {
+        #[arg(value_name = "NAME=VALUE", value_parser = assignment)]
+        changes: Vec<(String, String)>,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
+}

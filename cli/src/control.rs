@@ -1,0 +1,79 @@
+//! Commands that change what a job does.
+
+use std::time::Duration;
+
+use afloat_client::Client;
+use afloat_model::{
+    api::Job,
+    task::{Intent, JobState},
+    units::{Size, about},
+};
+use anyhow::{Context, Result, ensure};
+
+use crate::{args::Format, follow::watch, print};
+
+/// The job goes on with the checkpoint whether or not opcenter is there.
+const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn checkpoint(client: &Client, id: &str, format: Format) -> Result<()> {
+    client.job(id).await?;
+    let spinner = print::spinner("taking a checkpoint");
+    let request = client.with_patience(CHECKPOINT_PATIENCE).checkpoint(id).await?;
+    drop(spinner);
+    let info = request
+        .checkpoint
+        .with_context(|| format!("no checkpoint was taken: {}", request.error.unwrap_or_default()))?;
+    let (size, written) = (Size(info.size_bytes), Size(info.written_bytes));
+    let (duration, pause) = (about(info.duration_seconds), about(info.pause_seconds));
+    let number = info.id.number;
+    print::either(format, &info, || {
+        format!("Checkpoint {number} is durable: {size}, {written} written in {duration}, with a pause of {pause}.")
+    })
+}
+
+fn report(job: &Job, format: Format) -> Result<()> {
+    print::either(format, job, || {
+        format!("Job {} is {}. {}", job.id, job.state, job.reason.as_deref().unwrap_or_default())
+    })
+}
+
+fn why_not(job: &Job) -> &str {
+    job.at_risk
+        .as_ref()
+        .map(|risk| &risk.reason)
+        .or(job.reason.as_ref())
+        .map_or("Someone has asked otherwise.", String::as_str)
+}
+
+pub async fn cancel(client: &Client, id: &str, wait: bool, format: Format) -> Result<()> {
+    report(&watch(client, client.cancel(id).await?, |_| !wait).await?, format)
+}
+
+pub async fn suspend(client: &Client, id: &str, wait: bool, format: Format) -> Result<()> {
+    let done = |job: &Job| !wait || job.state == JobState::Suspended || job.intent != Intent::Suspend;
+    let job = watch(client, client.suspend(id).await?, done).await?;
+    ensure!(
+        !wait || job.state == JobState::Suspended,
+        "job {id} is {}, and not suspended. {}",
+        job.state,
+        why_not(&job)
+    );
+    report(&job, format)
+}
+
+pub async fn resume(client: &Client, id: &str, wait: bool, format: Format) -> Result<()> {
+    let done = |job: &Job| !wait || job.state == JobState::Running || job.intent != Intent::Run;
+    report(&watch(client, client.resume(id).await?, done).await?, format)
+}
+
+pub async fn migrate(client: &Client, id: &str, wait: bool, format: Format) -> Result<()> {
+    let asked = client.migrate(id).await?;
+    let from = asked.host_id.clone();
+    let job = watch(client, asked, |job| !wait || job.state != JobState::Floating).await?;
+    ensure!(
+        !wait || job.state != JobState::Running || job.host_id != from,
+        "job {id} has not moved. {}",
+        why_not(&job)
+    );
+    report(&job, format)
+}

@@ -1,0 +1,191 @@
+//! Commands that stay with a job. They ride out any outage of opcenter.
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    time::Duration,
+};
+
+use afloat_client::Client;
+use afloat_model::{
+    api::{Job, LogQuery, PageQuery},
+    checkpoint::Stream,
+    event::{Event, Severity},
+    spec::JobSpec,
+    task::JobState,
+    units::Span,
+};
+use anyhow::Result;
+use chrono::Local;
+use futures::StreamExt;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    args::{Format, LogOptions},
+    inspect::collect,
+    print::{self, plain},
+    submit,
+};
+
+const RECONNECT: Duration = Duration::from_millis(500);
+/// As a shell reports Ctrl-C, and as `timeout` does.
+const INTERRUPTED: u8 = 130;
+const TIMED_OUT: u8 = 124;
+
+/// Repeats a request until opcenter answers, and says once that it waits.
+async fn persist<T>(request: impl AsyncFn() -> afloat_client::Result<T>) -> Result<T> {
+    let mut told = false;
+    loop {
+        match request().await {
+            Err(error) if error.is_transient() => {
+                if !std::mem::replace(&mut told, true) {
+                    eprintln!("afloat: {error}; the job runs on, and this keeps trying");
+                }
+                sleep(RECONNECT).await;
+            }
+            other => return Ok(other?),
+        }
+    }
+}
+
+fn progress(job: &Job) -> String {
+    plain(&job.reason.as_ref().map_or_else(|| job.state.to_string(), |reason| format!("{}: {reason}", job.state)))
+}
+
+/// Shows the job's state and reason until `done`, or until the job is final.
+pub async fn watch(client: &Client, mut job: Job, done: impl Fn(&Job) -> bool) -> Result<Job> {
+    let (spinner, started) = (print::spinner(""), Instant::now());
+    while !done(&job) && !job.state.is_final() {
+        spinner.set_message(progress(&job));
+        sleep((started.elapsed() / 20).clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
+        job = persist(async || client.job(job.id.as_str()).await).await?;
+    }
+    Ok(job)
+}
+
+fn exit_code(job: &Job) -> ExitCode {
+    match (job.state, job.exit_code.and_then(|code| u8::try_from(code).ok())) {
+        (JobState::Succeeded, _) => ExitCode::SUCCESS,
+        (JobState::Cancelled, _) => INTERRUPTED.into(),
+        (_, Some(code)) if code != 0 => code.into(),
+        _ => ExitCode::FAILURE,
+    }
+}
+
+pub async fn wait(client: &Client, id: &str, timeout: Option<Span>, format: Format) -> Result<ExitCode> {
+    let ended = watch(client, client.job(id).await?, |_| false);
+    let Ok(job) = tokio::time::timeout(timeout.map_or(Duration::MAX, |timeout| timeout.0), ended).await else {
+        eprintln!("afloat: job {id} has not ended yet");
+        return Ok(TIMED_OUT.into());
+    };
+    let job = job?;
+    print::either(format, &job, || progress(&job))?;
+    Ok(exit_code(&job))
+}
+
+pub async fn run(client: &Client, spec: &JobSpec) -> Result<ExitCode> {
+    let job = submit::send(client, spec).await?;
+    let id = job.id.as_str();
+    eprintln!("afloat: submitted job {id}");
+    let follow = async {
+        watch(client, job.clone(), |job| job.started_at.is_some()).await?;
+        let stream = |stream| LogQuery { stream, wait: true, ..LogQuery::default() };
+        let tell = |event: &Event| {
+            if event.severity == Severity::Warning || event.kind == "restore.finished" {
+                eprintln!("afloat: {}", plain(&event.message));
+            }
+            Ok(())
+        };
+        tokio::try_join!(
+            copy_log(client, id, stream(Stream::Stdout), io::stdout()),
+            copy_log(client, id, stream(Stream::Stderr), io::stderr()),
+            each_event(client, id, tell),
+        )?;
+        persist(async || client.job(id).await).await
+    };
+    tokio::select! {
+        ended = follow => {
+            let ended = ended?;
+            if ended.state != JobState::Succeeded {
+                eprintln!("afloat: {}", progress(&ended));
+            }
+            Ok(exit_code(&ended))
+        }
+        _ = tokio::signal::ctrl_c() => {
+            eprintln!("\nafloat: the job runs on. `afloat logs --follow {id}` follows it, and `afloat cancel {id}` stops it");
+            Ok(INTERRUPTED.into())
+        }
+    }
+}
+
+pub async fn logs(client: &Client, options: LogOptions) -> Result<()> {
+    let LogOptions { job, task, stderr, follow, superseded } = options;
+    let stream = if stderr { Stream::Stderr } else { Stream::Stdout };
+    client.job(&job.id).await?;
+    copy_log(client, &job.id, LogQuery { task, stream, wait: follow, superseded, ..LogQuery::default() }, io::stdout())
+        .await
+}
+
+async fn copy_log(client: &Client, id: &str, mut query: LogQuery, mut out: impl Write) -> Result<()> {
+    loop {
+        let page = persist(async || client.logs(id, &query).await).await?;
+        if page.offset < query.offset {
+            let (name, repeated) = (query.stream.as_str(), query.offset - page.offset);
+            eprintln!(
+                "afloat: the job went back to a checkpoint, so {name} goes back by {repeated} bytes, to byte {}",
+                page.offset
+            );
+        }
+        out.write_all(&page.bytes)?;
+        out.flush()?;
+        (query.offset, query.generation) = (page.offset + page.bytes.len() as u64, Some(page.generation));
+        if !page.more && (page.is_final || !query.wait) {
+            return Ok(());
+        }
+    }
+}
+
+pub async fn events(client: &Client, id: &str, follow: bool, format: Format) -> Result<()> {
+    let show = |event: &Event| {
+        if format.json {
+            return Ok(writeln!(io::stdout(), "{}", serde_json::to_string(event)?)?);
+        }
+        let at = event.at.with_timezone(&Local).format("%Y-%m-%d %H:%M:%S%.3f");
+        print::line(&format!("{at}  {:<7}  {:<20}  {}", event.severity.as_str(), event.kind, event.message))
+    };
+    if follow {
+        client.job(id).await?;
+        return each_event(client, id, show).await;
+    }
+    collect(usize::MAX, async |limit, cursor| client.events(id, &PageQuery { limit, cursor }).await)
+        .await?
+        .iter()
+        .try_for_each(show)
+}
+
+/// Passes on every event once, until the job's last.
+async fn each_event(client: &Client, id: &str, take: impl Fn(&Event) -> Result<()>) -> Result<()> {
+    let mut seen = 0;
+    loop {
+        // Asked first: a stream that then ends cleanly, with nothing new, has ended for good.
+        let was_final = persist(async || client.job(id).await).await?.state.is_final();
+        let (before, mut events) = (seen, Box::pin(persist(async || client.stream_events(id, seen).await).await?));
+        let mut broke_off = false;
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(event) => seen = take(&event).map(|()| event.seq)?,
+                Err(error) if error.is_transient() => {
+                    broke_off = true;
+                    break;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        if seen == before {
+            if was_final && !broke_off {
+                return Ok(());
+            }
+            sleep(RECONNECT).await;
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Commands that only look.
+
+use std::process::ExitCode;
+
+use afloat_client::Client;
+use afloat_model::{
+    api::{Check, HostQuery, HostSummary, Job, JobQuery, MAX_PAGE, Page, PageQuery},
+    checkpoint::Checkpoint,
+    task::JobState,
+    units::{Size, about},
+};
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::{
+    args::Format,
+    print::{self, ago, moment, or_dash, table},
+};
+
+/// Follows pages up to `limit` items, and says so if there are more.
+pub async fn collect<T>(
+    limit: usize,
+    fetch: impl AsyncFn(Option<u32>, Option<String>) -> afloat_client::Result<Page<T>>,
+) -> Result<Vec<T>> {
+    let (mut items, mut cursor) = (Vec::new(), None);
+    while items.len() < limit {
+        let page = fetch(Some((limit - items.len()).min(MAX_PAGE as usize) as u32), cursor).await?;
+        items.extend(page.items);
+        cursor = page.next;
+        if cursor.is_none() {
+            return Ok(items);
+        }
+    }
+    eprintln!("afloat: these are the newest {limit}; --limit shows more");
+    Ok(items)
+}
+
+/// The word that the API has for a value.
+fn word(value: &impl Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().to_owned()
+}
+
+fn command_line(job: &Job) -> String {
+    shlex::try_join(job.spec.command.iter().map(String::as_str)).unwrap_or_default()
+}
+
+pub async fn show(client: &Client, id: &str, format: Format) -> Result<()> {
+    let job = client.job(id).await?;
+    let spec = &job.spec;
+    let checkpoint = job.last_checkpoint.as_ref();
+    let rows = [
+        ("Job", Some(job.id.to_string())),
+        ("Name", job.name.clone()),
+        ("State", Some(job.state.to_string())),
+        ("Reason", job.reason.clone()),
+        ("Deadline", job.deadline.map(moment)),
+        ("At risk", job.at_risk.as_ref().map(|risk| risk.reason.clone())),
+        ("Exit code", job.exit_code.map(|code| code.to_string())),
+        ("Host", job.host_id.as_ref().map(ToString::to_string)),
+        ("Command", Some(command_line(&job))),
+        ("Resources", Some(format!("{} CPU, {} of memory, {} of disk", spec.cpus, spec.memory, spec.disk))),
+        (
+            "Checkpoints",
+            Some(format!(
+                "{}, to the {} store",
+                spec.checkpoint_every.0.map_or("on a notice only".into(), |every| format!("every {every}")),
+                or_dash(spec.store)
+            )),
+        ),
+        (
+            "Last checkpoint",
+            checkpoint.map(|it| format!("number {}, {}, {}", it.id.number, Size(it.size_bytes), ago(it.taken_at))),
+        ),
+        ("Floats", Some(job.floats.to_string())),
+        ("Work lost", (job.lost_work_seconds > 0.0).then(|| about(job.lost_work_seconds))),
+        ("Submitted", Some(moment(job.submitted_at))),
+        ("Started", job.started_at.map(moment)),
+        ("Ended", job.ended_at.map(moment)),
+    ];
+    print::either(format, &job, || {
+        table(None, rows.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?])))
+    })
+}
+
+pub async fn jobs(client: &Client, state: Option<JobState>, limit: usize, format: Format) -> Result<()> {
+    let jobs = collect(limit, async |limit, cursor| client.jobs(&JobQuery { state, limit, cursor }).await).await?;
+    let row = |job: &Job| {
+        let name = job.name.clone().unwrap_or_else(|| command_line(job));
+        let name = if name.chars().count() > 40 { name.chars().take(39).chain(['…']).collect() } else { name };
+        let reason = job.at_risk.as_ref().map(|risk| format!("At risk. {}", risk.reason)).or(job.reason.clone());
+        [
+            job.id.to_string(),
+            name,
+            job.state.to_string(),
+            job.floats.to_string(),
+            moment(job.submitted_at),
+            or_dash(reason),
+        ]
+    };
+    print::either(format, &jobs, || {
+        table(Some(["ID", "NAME", "STATE", "FLOATS", "SUBMITTED", "REASON"]), jobs.iter().map(row))
+    })
+}
+
+pub async fn checkpoints(client: &Client, id: &str, format: Format) -> Result<()> {
+    let all =
+        collect(usize::MAX, async |limit, cursor| client.checkpoints(id, &PageQuery { limit, cursor }).await).await?;
+    let row = |Checkpoint { info, state, .. }: &Checkpoint| {
+        let (size, written) = (Size(info.size_bytes).to_string(), Size(info.written_bytes).to_string());
+        let (pause, duration) = (about(info.pause_seconds), about(info.duration_seconds));
+        [
+            info.id.number.to_string(),
+            word(state),
+            word(&info.trigger),
+            moment(info.taken_at),
+            size,
+            written,
+            pause,
+            duration,
+        ]
+    };
+    let header = ["NUMBER", "STATE", "TRIGGER", "TAKEN", "SIZE", "WRITTEN", "PAUSE", "DURATION"];
+    print::either(format, &all, || table(Some(header), all.iter().map(row)))
+}
+
+pub async fn hosts(client: &Client, all: bool, limit: usize, format: Format) -> Result<()> {
+    let hosts = collect(limit, async |limit, cursor| client.hosts(&HostQuery { all, limit, cursor }).await).await?;
+    let row = |host: &HostSummary| {
+        let (pool, price) = (host.offering.pool.clone(), format!("{:.4}", host.offering.spot_usd_per_hour));
+        let (heard, reclaim) = (or_dash(host.last_heartbeat.map(ago)), or_dash(host.reclaim_at.map(moment)));
+        [
+            host.id.to_string(),
+            word(&host.state),
+            pool.instance_type,
+            pool.zone,
+            price,
+            host.job_id.to_string(),
+            heard,
+            reclaim,
+        ]
+    };
+    let header = ["ID", "STATE", "TYPE", "ZONE", "USD/HOUR", "JOB", "LAST HEARD", "RECLAIM AT"];
+    print::either(format, &hosts, || table(Some(header), hosts.iter().map(row)))
+}
+
+pub async fn doctor(client: Result<Client>, format: Format) -> Result<ExitCode> {
+    let status = async { Ok::<_, anyhow::Error>(client?.with_patience(Default::default()).status().await?) }.await;
+    let reached = status.as_ref().map(|status| format!("version {} takes the token", status.version));
+    let mut checks = vec![Check::new("opcenter", reached.map_err(ToString::to_string))];
+    checks.extend(status.into_iter().flat_map(|status| status.checks));
+    print::either(format, &checks, || checks.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))?;
+    Ok(if checks.iter().all(|check| check.ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

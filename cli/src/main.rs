@@ -1,0 +1,71 @@
+//! The `afloat` command. Results go to stdout; progress and advice go to stderr.
+
+mod args;
+mod control;
+mod follow;
+mod inspect;
+mod local;
+mod print;
+mod submit;
+
+use std::{io, process::ExitCode};
+
+use afloat_client::Client;
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser};
+
+use crate::args::{Cli, Command};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    match run(Cli::parse()).await {
+        Ok(code) => code,
+        // The reader has seen enough, as `head` does.
+        Err(error) if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("afloat: {}", print::plain(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(Cli { url, token, command }: Cli) -> Result<ExitCode> {
+    let connect = || -> Result<Client> {
+        let advice = |name| format!("{name} is not set; for a local opcenter, run `source DIR/env`");
+        let url = url.as_deref().with_context(|| advice("AFLOAT_URL"))?;
+        Ok(Client::new(url, token.as_deref().with_context(|| advice("AFLOAT_TOKEN"))?)?)
+    };
+    match command {
+        Command::Submit { job, format } => {
+            let spec = submit::spec(job)?;
+            let job = submit::send(&connect()?, &spec).await?;
+            print::either(format, &job, || job.id.to_string())?;
+        }
+        Command::Run(job) => {
+            let spec = submit::spec(job)?;
+            return follow::run(&connect()?, &spec).await;
+        }
+        Command::Wait { job, timeout, format } => return follow::wait(&connect()?, &job.id, timeout, format).await,
+        Command::Logs(options) => follow::logs(&connect()?, options).await?,
+        Command::Events { job, follow, format } => follow::events(&connect()?, &job.id, follow, format).await?,
+        Command::Show { job, format } => inspect::show(&connect()?, &job.id, format).await?,
+        Command::List { state, limit, format } => inspect::jobs(&connect()?, state, limit, format).await?,
+        Command::Checkpoints { job, format } => inspect::checkpoints(&connect()?, &job.id, format).await?,
+        Command::Hosts { all, limit, format } => inspect::hosts(&connect()?, all, limit, format).await?,
+        Command::Doctor { format } => return inspect::doctor(connect(), format).await,
+        Command::Checkpoint { job, format } => control::checkpoint(&connect()?, &job.id, format).await?,
+        Command::Cancel { job, no_wait, format } => control::cancel(&connect()?, &job.id, !no_wait, format).await?,
+        Command::Suspend { job, no_wait, format } => control::suspend(&connect()?, &job.id, !no_wait, format).await?,
+        Command::Resume { job, wait, format } => control::resume(&connect()?, &job.id, wait, format).await?,
+        Command::Migrate { job, wait, format } => control::migrate(&connect()?, &job.id, wait, format).await?,
+        Command::Local(command) => local::run(&connect()?, command).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "afloat", &mut script);
+            io::Write::write_all(&mut io::stdout(), &script)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,111 @@
+//! The agent's care for one attempt: a keeper that runs, orders that are current, and facts that go out.
+
+use std::{sync::Arc, time::Duration};
+
+use afloat_linux::files::remove_tree;
+use afloat_model::{
+    checkpoint::{Stream, Trigger},
+    protocol::{AttemptOrder, Begin, Fact, Failure, FailureKind, Journal, MAX_OUTPUT_CHUNK},
+};
+use anyhow::Result;
+use tokio::{sync::watch, task::block_in_place, time::sleep};
+use tracing::warn;
+
+use super::{Agent, RETRY, output};
+use crate::mailbox::{Mailbox, Orders};
+
+/// How soon a keeper's death is noticed.
+const LOOK_AGAIN: Duration = Duration::from_millis(250);
+
+/// Runs until opcenter no longer assigns the attempt, and then leaves nothing of it.
+pub async fn tend(agent: Arc<Agent>, mut orders: watch::Receiver<AttemptOrder>) {
+    let id = orders.borrow().id.clone();
+    let mailbox = Mailbox::of(&agent.attempts_dir, &id);
+    let shipping = tokio::spawn(output::ship(agent.clone(), mailbox.clone(), id.clone()));
+    agent.outbox.lock().insert(id.clone(), Journal { attempt: id.clone(), skipped: 0, facts: Vec::new() });
+    let (mut cloud, mut bell) = (agent.cloud.subscribe(), agent.bell.subscribe());
+    let mut sent = mailbox.orders().ok();
+    loop {
+        let current = Orders {
+            attempt: orders.borrow_and_update().clone(),
+            cloud: *cloud.borrow_and_update(),
+            host: agent.settings.clone(),
+        };
+        let looked = async {
+            if sent.as_ref() != Some(&current) {
+                deliver(&agent, &mailbox, sent.as_ref(), &current).await?;
+                sent = Some(current.clone());
+            }
+            block_in_place(|| keep_a_keeper(&agent, &mailbox))?;
+            forward_facts(&agent, &mailbox, &current, shipping.is_finished())
+        };
+        if let Err(error) = looked.await {
+            warn!("cannot tend {}: {error:#}", mailbox.name());
+        }
+        tokio::select! {
+            changed = orders.changed() => if changed.is_err() { break },
+            _ = cloud.changed() => {}
+            _ = bell.changed() => {}
+            () = sleep(LOOK_AGAIN) => {}
+        }
+    }
+
+    shipping.abort();
+    agent.outbox.lock().remove(&id);
+    while let Err(error) =
+        block_in_place(|| mailbox.cgroups(&agent.settings).destroy().and_then(|()| remove_tree(&mailbox.dir)))
+    {
+        warn!("cannot yet remove {}: {error:#}", mailbox.name());
+        sleep(RETRY).await;
+    }
+}
+
+async fn deliver(agent: &Agent, mailbox: &Mailbox, before: Option<&Orders>, orders: &Orders) -> Result<()> {
+    let starts = |orders: &Orders| orders.attempt.begin == Some(Begin::Fresh);
+    if starts(orders) && !before.is_some_and(starts) && !orders.attempt.spec.files.is_empty() {
+        mailbox.send_inputs(&agent.client.input_files(&orders.attempt.id.task_id).await?)?;
+    }
+    mailbox.send_orders(orders)
+}
+
+/// Starts the keeper, or ends the attempt in its name if it has died. It is never started twice.
+fn keep_a_keeper(agent: &Agent, mailbox: &Mailbox) -> Result<()> {
+    let Some(vacancy) = mailbox.vacancy()? else { return Ok(()) };
+    match mailbox.facts()? {
+        None => drop(tokio::process::Command::from(mailbox.keeper_command(vacancy)?).spawn()?),
+        Some(facts) if matches!(facts.last(), Some(Fact::Stopped { .. })) => {}
+        Some(_) => {
+            mailbox.cgroups(&agent.settings).destroy()?;
+            let cause = "the agent's process that held the job has died".into();
+            mailbox
+                .open_journal()?
+                .record(&Fact::Stopped { failure: Some(Failure { kind: FailureKind::Other, cause }) })?;
+        }
+    }
+    Ok(())
+}
+
+fn forward_facts(agent: &Agent, mailbox: &Mailbox, orders: &Orders, output_refused: bool) -> Result<()> {
+    let mut facts = mailbox.facts()?.unwrap_or_default();
+    if matches!(facts.last(), Some(Fact::Stopped { .. })) && !output_refused && output_comes_first(mailbox, &facts)? {
+        facts.pop();
+    }
+    let mut outbox = agent.outbox.lock();
+    let Some(journal) = outbox.get_mut(&orders.attempt.id) else { return Ok(()) };
+    let new = facts.get(journal.skipped + journal.facts.len()..).unwrap_or_default();
+    if !new.is_empty() {
+        journal.facts.extend_from_slice(new);
+        agent.report_now.notify_one();
+    }
+    Ok(())
+}
+
+/// Once it knows that the attempt has stopped, opcenter takes no more of its output.
+fn output_comes_first(mailbox: &Mailbox, facts: &[Fact]) -> Result<bool> {
+    let (Some(shipped), spooled) = (mailbox.shipped()?, mailbox.spooled()) else { return Ok(false) };
+    let backlog: u64 = Stream::BOTH.iter().map(|stream| spooled[*stream].saturating_sub(shipped[*stream])).sum();
+    // A last checkpoint carries the backlog with it, and a float should not wait for a long one.
+    let parked =
+        facts.iter().any(|fact| matches!(fact, Fact::Checkpointed { info, .. } if info.trigger == Trigger::Final));
+    Ok(backlog > 0 && !(parked && backlog > MAX_OUTPUT_CHUNK as u64))
+}

@@ -1,0 +1,208 @@
+//! The agent: it passes orders down to keepers, and their facts and output up to opcenter.
+
+mod attempt;
+mod metadata;
+mod output;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs,
+    os::unix::fs::DirBuilderExt,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use afloat_client::AgentClient;
+use afloat_linux::files::{if_found, replace_durably};
+use afloat_model::protocol::{AttemptId, AttemptOrder, BootConfig, Journal, PROTOCOL_VERSION, Registration, Report};
+use anyhow::Result;
+use backon::{ConstantBuilder, Retryable};
+use parking_lot::Mutex;
+use tokio::{
+    net::UnixDatagram,
+    sync::{Notify, watch},
+    task::block_in_place,
+    time::{sleep, timeout},
+};
+use tracing::{info, warn};
+
+use self::metadata::Metadata;
+use crate::{
+    machine,
+    mailbox::{self, CloudSignals, HostSettings, Mailbox},
+    sandbox,
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(250);
+
+struct Agent {
+    client: AgentClient,
+    attempts_dir: PathBuf,
+    settings: HostSettings,
+    cloud: watch::Sender<CloudSignals>,
+    /// Changes whenever a keeper rings.
+    bell: watch::Sender<()>,
+    /// For each attempt, the facts that opcenter has not acknowledged.
+    outbox: Mutex<BTreeMap<AttemptId, Journal>>,
+    report_now: Notify,
+}
+
+pub async fn run(config: BootConfig) -> Result<()> {
+    let attempts_dir = config.state_dir.join("attempts");
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&attempts_dir)?;
+    let credential = credential(&config)?;
+    let hidden_paths = config.hidden_paths.iter().chain([&config.state_dir]).cloned().collect();
+    let agent = Arc::new(Agent {
+        client: AgentClient::new(&config.opcenter_url, &credential)?,
+        settings: HostSettings { cgroup: config.cgroup.clone(), hidden_paths, restore_gate: config.restore_gate },
+        attempts_dir,
+        cloud: Default::default(),
+        bell: Default::default(),
+        outbox: Mutex::default(),
+        report_now: Notify::new(),
+    });
+    let bell = mailbox::listen(&agent.attempts_dir)?;
+    bell.set_nonblocking(true)?;
+    let metadata = Metadata::new(&config.metadata_url)?;
+
+    // Notices reach the keepers that are already running, whether or not opcenter answers.
+    let attempts = agent.adopt_attempts()?;
+    let serve = async {
+        agent.register(&config, credential, &metadata).await?;
+        tokio::join!(agent.follow_assignments(attempts), agent.keep_reporting());
+        Ok(())
+    };
+    tokio::select! {
+        result = serve => result,
+        result = agent.relay_bell(UnixDatagram::from_std(bell)?) => result,
+        () = agent.watch_cloud(&metadata, config.metadata_poll.0) => Ok(()),
+    }
+}
+
+/// Stored before it is first sent, so that a restarted agent is still this host's.
+fn credential(config: &BootConfig) -> Result<String> {
+    let path = config.state_dir.join("credential");
+    if let Some(credential) = if_found(fs::read_to_string(&path))? {
+        return Ok(credential);
+    }
+    let credential = hex::encode(rand::random::<[u8; 24]>());
+    replace_durably(&path, credential.as_bytes())?;
+    Ok(credential)
+}
+
+type Attempts = HashMap<AttemptId, watch::Sender<AttemptOrder>>;
+
+impl Agent {
+    fn adopt_attempts(self: &Arc<Self>) -> Result<Attempts> {
+        let mut attempts = Attempts::new();
+        for entry in fs::read_dir(&self.attempts_dir)? {
+            if let Ok(orders) = Mailbox::at(entry?.path()).orders() {
+                info!("adopting {:?}", orders.attempt.id);
+                self.cloud.send_replace(orders.cloud);
+                self.obey(&mut attempts, orders.attempt);
+            }
+        }
+        Ok(attempts)
+    }
+
+    fn obey(self: &Arc<Self>, attempts: &mut Attempts, order: AttemptOrder) {
+        if let Some(orders) = attempts.get(&order.id) {
+            orders.send_replace(order);
+        } else {
+            let (id, (orders, receiver)) = (order.id.clone(), watch::channel(order));
+            tokio::spawn(attempt::tend(self.clone(), receiver));
+            attempts.insert(id, orders);
+        }
+    }
+
+    async fn register(&self, config: &BootConfig, credential: String, metadata: &Metadata) -> Result<()> {
+        let prepare = || -> Result<()> {
+            machine::REQUIREMENTS.iter().try_for_each(|(_, check)| check().map(drop))?;
+            sandbox::prepare_host()
+        };
+        // Once only: a check that fails by chance at a restart must not cost a running job its host.
+        let prepared = config.state_dir.join("prepared");
+        let fault =
+            if prepared.exists() { None } else { block_in_place(prepare).err().map(|error| format!("{error:#}")) };
+        if fault.is_none() {
+            fs::write(prepared, "")?;
+        }
+        let for_ever = ConstantBuilder::new().with_delay(RETRY).without_max_times();
+        let registration = Registration {
+            protocol: PROTOCOL_VERSION,
+            agent_version: env!("CARGO_PKG_VERSION").into(),
+            host_id: config.host_id.clone(),
+            instance_id: (|| metadata.instance_id()).retry(for_ever).await?,
+            join_token: config.join_token.clone(),
+            credential,
+            fault,
+        };
+        (|| self.client.register(&registration)).retry(for_ever).when(afloat_client::Error::is_transient).await?;
+        info!("registered as {}", config.host_id);
+        Ok(())
+    }
+
+    async fn follow_assignments(self: &Arc<Self>, mut attempts: Attempts) {
+        let mut known = None;
+        loop {
+            let Ok(assignment) = self.client.assignment(known).await else {
+                sleep(RETRY).await;
+                continue;
+            };
+            known = Some(assignment.version);
+            // Dropping an attempt's sender has it destroyed.
+            attempts.retain(|id, _| assignment.attempts.iter().any(|order| order.id == *id));
+            assignment.attempts.into_iter().for_each(|order| self.obey(&mut attempts, order));
+        }
+    }
+
+    /// Reports are the heartbeat. They have a loop and a connection of their own, and never wait for output.
+    async fn keep_reporting(&self) {
+        let mut reachable = true;
+        loop {
+            let CloudSignals { reclaim_at, rebalance_recommended } = *self.cloud.borrow();
+            let journals = self.outbox.lock().values().filter(|journal| !journal.facts.is_empty()).cloned().collect();
+            let report = Report { reclaim_at, rebalance_recommended, journals };
+            let result = self.client.report(&report).await;
+            match &result {
+                Ok(()) => report.journals.iter().for_each(|sent| self.acknowledge(sent)),
+                Err(error) if reachable => warn!("cannot report; jobs run on: {error}"),
+                Err(_) => {}
+            }
+            reachable = result.is_ok();
+            let _ = timeout(if reachable { HEARTBEAT } else { RETRY }, self.report_now.notified()).await;
+        }
+    }
+
+    fn acknowledge(&self, sent: &Journal) {
+        if let Some(journal) = self.outbox.lock().get_mut(&sent.attempt) {
+            journal.facts.drain(..sent.facts.len());
+            journal.skipped += sent.facts.len();
+        }
+    }
+
+    async fn relay_bell(&self, bell: UnixDatagram) -> Result<()> {
+        loop {
+            bell.recv(&mut [0]).await?;
+            self.bell.send_replace(());
+        }
+    }
+
+    async fn watch_cloud(&self, metadata: &Metadata, period: Duration) {
+        loop {
+            let known = *self.cloud.borrow();
+            match metadata.signals(known).await {
+                Ok(signals) if signals != known => {
+                    info!("from the cloud: {signals:?}");
+                    self.cloud.send_replace(signals);
+                    self.report_now.notify_one();
+                }
+                Ok(_) => {}
+                Err(error) => warn!("cannot read the instance's metadata: {error:#}"),
+            }
+            sleep(period).await;
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Takes a checkpoint: copy ahead while the job runs, freeze it for what has changed since, and commit.
+
+use std::{fs, time::Instant};
+
+use afloat_model::{
+    checkpoint::{CheckpointId, CheckpointInfo, OutputPosition, Trigger},
+    protocol::Exit,
+};
+use afloat_snapshot::{
+    Engine, Error, Interrupt, PAGE,
+    catalog::{Blob, Contents},
+    manifest::Subject,
+    tree::{FileRange, Files, Tree},
+    write::{Session, Written},
+};
+use anyhow::{Context, Result, ensure};
+use chrono::Utc;
+
+use super::{
+    Keeper, Stage,
+    memory::JobMemory,
+    output::Output,
+    pacing::{Backlog, Pacing},
+    running::RunTime,
+};
+use crate::criu::page_stream::PageStream;
+
+const SAMPLES: usize = 400;
+const ROUNDS_AHEAD: usize = 3;
+
+pub struct Checkpointer<'a> {
+    pub stage: Stage<'a>,
+    pub engine: Engine,
+    pub tree: Tree,
+    pub output: Output,
+    pub pacing: Pacing,
+    pub run_time: RunTime,
+    pub next_number: u32,
+    /// What was copied ahead since the last checkpoint.
+    pub written_ahead: u64,
+}
+
+/// The job may be in any state, and must not run on.
+#[derive(Debug)]
+pub struct Wrecked;
+
+impl std::fmt::Display for Wrecked {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a checkpoint broke off and left the job unusable")
+    }
+}
+
+/// Estimates from a sample of pages.
+fn measure(keeper: &Keeper, engine: &Engine, tree: &Tree) -> Result<Backlog> {
+    let (memory, files) = (JobMemory::survey(&keeper.cgroups.job), tree.changed_files()?);
+    let (mut seen, mut lacking) = (0, 0);
+    memory.sample(SAMPLES, |page| (seen, lacking) = (seen + 1, lacking + u64::from(engine.lacks(page))));
+    let in_memory = (memory.resident_bytes * lacking).checked_div(seen).unwrap_or(memory.resident_bytes);
+
+    let pages = files.pages();
+    let mut draws: Vec<u64> = (0..pages.min(SAMPLES as u64)).map(|_| rand::random_range(0..pages)).collect();
+    draws.sort_unstable();
+    let (mut with_data, mut lacking) = (0, 0);
+    files.sample(&draws, |page| {
+        with_data += u64::from(page.iter().any(|byte| *byte != 0));
+        lacking += u64::from(engine.lacks(page));
+    });
+    let scale = |count: u64| (pages * count).checked_div(draws.len() as u64).unwrap_or(0) * PAGE as u64;
+    Ok(Backlog { total_bytes: memory.resident_bytes + scale(with_data), pending_bytes: in_memory + scale(lacking) })
+}
+
+/// None if it was cut short. What it had copied by then stays in the session.
+fn copy_round(
+    keeper: &Keeper,
+    session: &mut Session<'_>,
+    tree: &Tree,
+    interrupt: Interrupt<'_>,
+) -> Result<Option<Vec<Blob>>> {
+    let copied = session.ingest(&JobMemory::survey(&keeper.cgroups.job), interrupt).and_then(|mut blobs| {
+        blobs.extend(tree.copy_ahead(session, interrupt)?);
+        Ok(blobs)
+    });
+    match copied {
+        Err(Error::Interrupted) => Ok(None),
+        other => Ok(Some(other?)),
+    }
+}
+
+fn begin_session<'e>(engine: &'e mut Engine, tree: &mut Tree, compact: bool) -> Result<Session<'e>> {
+    if compact {
+        engine.compact();
+    }
+    tree.forget_what_the_store_lacks(engine);
+    Ok(engine.session()?)
+}
+
+impl Checkpointer<'_> {
+    pub fn backlog(&mut self) -> Result<Backlog> {
+        self.tree.forget_what_the_store_lacks(&self.engine);
+        measure(self.stage.keeper, &self.engine, &self.tree)
+    }
+
+    /// Stores changed pages without making a checkpoint, so that the next one has less to write.
+    pub fn copy_ahead(&mut self, compact: bool, interrupt: Interrupt<'_>) -> Result<Backlog> {
+        let mut session = begin_session(&mut self.engine, &mut self.tree, compact)?;
+        let seen = copy_round(self.stage.keeper, &mut session, &self.tree, interrupt)?;
+        let written = match &seen {
+            Some(seen) => session.keep_only(seen.iter())?,
+            None => ({ session }).flush()?,
+        };
+        self.pacing.wrote(&written);
+        self.written_ahead += written.stored_bytes;
+        let left = self.backlog()?;
+        if seen.is_some() {
+            self.pacing.copied_ahead(left);
+        }
+        Ok(left)
+    }
+
+    /// `hurry` is given what a last checkpoint would need, and ends the copying ahead.
+    /// `trigger` is asked just before the freeze, since any checkpoint can turn into the last. After that the job stays frozen.
+    pub fn checkpoint(
+        &mut self,
+        compact: bool,
+        hurry: &(dyn Fn(&Pacing, Backlog) -> bool + Sync),
+        trigger: impl FnOnce(&Pacing, Backlog) -> Trigger,
+        abort: Interrupt<'_>,
+    ) -> Result<CheckpointInfo> {
+        let (keeper, started) = (self.stage.keeper, Instant::now());
+        let mut session = begin_session(&mut self.engine, &mut self.tree, compact)?;
+        let (mut backlog, mut ahead) = (measure(keeper, session.engine(), &self.tree)?, Written::default());
+        for _ in 0..ROUNDS_AHEAD {
+            let pacing = &self.pacing;
+            let interrupt = || abort() || hurry(pacing, backlog);
+            if interrupt() || !pacing.shortens_the_pause(backlog) {
+                break;
+            }
+            let complete = copy_round(keeper, &mut session, &self.tree, &interrupt)?.is_some();
+            ahead = session.flush()?;
+            self.pacing.wrote(&ahead);
+            backlog = measure(keeper, session.engine(), &self.tree)?;
+            if complete {
+                self.pacing.copied_ahead(backlog);
+            }
+        }
+        let trigger = trigger(&self.pacing, backlog);
+
+        self.stage.sandbox.runc.clear()?;
+        let (job, frozen_at) = (&keeper.cgroups.job, Instant::now());
+        job.freeze()?;
+        let (taken_at, run_seconds) = (Utc::now(), self.run_time.seconds());
+        let captured = capture(&self.stage, &mut session, &mut self.tree, &self.output, abort);
+        let wrecked = captured.as_ref().is_err_and(|error| error.is::<Wrecked>());
+        let stays_frozen = wrecked || (trigger == Trigger::Final && captured.is_ok());
+        if !stays_frozen {
+            job.thaw().context(Wrecked)?;
+        }
+        let pause = frozen_at.elapsed();
+        let (mut contents, output) = captured?;
+
+        let id = CheckpointId { generation: keeper.orders.attempt.id.generation, number: self.next_number };
+        // Used up even if this fails, since its manifest may have been written all the same.
+        self.next_number += 1;
+        let committed = add_images(&self.stage, &mut session, &mut contents, abort).and_then(|()| {
+            let size_bytes = contents.blobs().map(Blob::data_len).sum();
+            let info = |written: &Written| CheckpointInfo {
+                id,
+                trigger,
+                taken_at,
+                run_seconds,
+                output,
+                size_bytes,
+                written_bytes: self.written_ahead + written.stored_bytes,
+                pause_seconds: if stays_frozen { frozen_at.elapsed() } else { pause }.as_secs_f64(),
+                duration_seconds: started.elapsed().as_secs_f64(),
+            };
+            let written =
+                session.commit(contents, self.stage.machine.clone(), |written| Subject::Checkpoint(info(written)))?;
+            Ok((info(&written), written))
+        });
+        if committed.is_err() && stays_frozen {
+            job.thaw().context(Wrecked)?;
+        }
+        let (info, written) = committed?;
+        self.pacing.wrote(&written);
+        self.pacing.paused(pause, backlog.total_bytes, written.new_bytes - ahead.new_bytes);
+        self.written_ahead = 0;
+        Ok(info)
+    }
+
+    /// Stores how the job ended, so that it is never run again even if this host goes before it can report.
+    pub fn store_result(&mut self, exit: &Exit) -> Result<()> {
+        let mut session = self.engine.session()?;
+        let output_tails = self.output.capture_tails(exit.output, &mut session, &|| false)?;
+        let contents = Contents { output_tails, ..Contents::default() };
+        session.commit(contents, self.stage.machine.clone(), |_| Subject::Result(exit.clone()))?;
+        Ok(())
+    }
+}
+
+/// Memory, files and output at one instant. The job is frozen throughout, since CRIU hands over its very pages.
+fn capture(
+    stage: &Stage<'_>,
+    session: &mut Session<'_>,
+    tree: &mut Tree,
+    output: &Output,
+    abort: Interrupt<'_>,
+) -> Result<(Contents, OutputPosition)> {
+    let job = &stage.keeper.cgroups.job;
+    let position = output.drain()?;
+    ensure!(!output.has_overflowed(), "the job has passed its output limit");
+    let stream = PageStream::begin(&stage.sandbox.runc, job.processes().len())?;
+    let mapped = JobMemory::survey(job).mapped_files;
+    let taken = session.ingest(&stream, abort).and_then(|pages| {
+        let files = if stream.is_held() { tree.capture(session, &mapped, abort)? } else { Vec::new() };
+        Ok((pages, files))
+    });
+    if abort() {
+        return Err(anyhow::Error::from(Error::Interrupted).context(Wrecked));
+    }
+    stream.run_out().context(Wrecked)?;
+    let was_held = stream.is_held();
+    let names = stream.release()?;
+    ensure!(was_held, "CRIU did not wait for the job's files to be saved");
+    let (mut pages, files) = taken?;
+    pages.resize(names.len(), Blob::default());
+    let output_tails = output.capture_tails(position, session, abort)?;
+    Ok((Contents { images: names.into_iter().zip(pages).collect(), files, output_tails }, position))
+}
+
+/// The rest of CRIU's images are plain files, which the job's running on cannot change.
+fn add_images(
+    stage: &Stage<'_>,
+    session: &mut Session<'_>,
+    contents: &mut Contents,
+    abort: Interrupt<'_>,
+) -> Result<()> {
+    let (folder, mut names, mut ranges) = (stage.sandbox.runc.images(), Vec::new(), Vec::new());
+    for entry in fs::read_dir(&folder)? {
+        let entry = entry?;
+        names.push(entry.file_name().to_string_lossy().into_owned());
+        ranges.push(FileRange::whole(entry.file_name(), entry.metadata()?.len()));
+    }
+    contents.images.extend(names.into_iter().zip(Files::new(&folder, ranges)?.ingest(session, abort)?));
+    Ok(())
+}

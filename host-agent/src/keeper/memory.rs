@@ -1,0 +1,174 @@
+//! Reads a running job's memory from outside. What is read need not be consistent: pages are found by content later.
+
+use std::{
+    ffi::OsStr,
+    fs::{self, File},
+    io::IoSliceMut,
+    ops::Range,
+    os::unix::{ffi::OsStrExt, fs::FileExt},
+    path::Path,
+};
+
+use afloat_linux::cgroup::Cgroup;
+use afloat_snapshot::{
+    PAGE,
+    tree::Mapped,
+    write::{PIECE, PageSource, Piece},
+};
+use nix::{
+    sys::uio::{RemoteIoVec, process_vm_readv},
+    unistd::Pid,
+};
+use parking_lot::Mutex;
+
+const PRESENT: u64 = 1 << 63;
+const FILE_BACKED: u64 = 1 << 61;
+/// Entries of the kernel's page map that are read at once.
+const WINDOW: u64 = 8192;
+/// A mapping this many times the job's resident memory is a reservation, and would take long to walk.
+const SPARSE: u64 = 1024;
+
+struct Region {
+    pid: Pid,
+    /// In pages.
+    range: Range<u64>,
+    shared: bool,
+}
+
+impl Region {
+    fn len(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
+    /// Whether CRIU would dump a page with this entry in the page map.
+    fn holds_data(&self, entry: u64) -> bool {
+        entry & PRESENT != 0 && (self.shared || entry & FILE_BACKED == 0)
+    }
+
+    fn entries(&self, pages: Range<u64>) -> Vec<u64> {
+        let mut bytes = vec![0; (pages.end - pages.start) as usize * 8];
+        let read =
+            File::open(format!("/proc/{}/pagemap", self.pid)).and_then(|map| map.read_at(&mut bytes, pages.start * 8));
+        bytes[..read.unwrap_or(0)].as_chunks().0.iter().map(|entry| u64::from_ne_bytes(*entry)).collect()
+    }
+}
+
+pub struct JobMemory {
+    regions: Vec<Region>,
+    pub resident_bytes: u64,
+    pub mapped_files: Mapped,
+    cursor: Mutex<Cursor>,
+}
+
+#[derive(Default)]
+struct Cursor {
+    region: usize,
+    /// Pages of that region which have been looked at.
+    walked: u64,
+    /// Those of them that hold data and are not yet claimed, the last first.
+    found: Vec<u64>,
+    pieces: u64,
+}
+
+impl JobMemory {
+    /// A process that exits meanwhile is passed over.
+    pub fn survey(job: &Cgroup) -> Self {
+        let mut memory =
+            Self { regions: Vec::new(), resident_bytes: 0, mapped_files: Mapped::default(), cursor: Mutex::default() };
+        for pid in job.processes() {
+            let status =
+                String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).unwrap_or_default()).into_owned();
+            let kib = |key| {
+                status
+                    .lines()
+                    .find_map(|line| line.strip_prefix(key)?.trim_end_matches("kB").trim().parse::<u64>().ok())
+            };
+            memory.resident_bytes += (kib("RssAnon:").unwrap_or(0) + kib("RssShmem:").unwrap_or(0)) << 10;
+            for line in fs::read(format!("/proc/{pid}/maps")).unwrap_or_default().split(|byte| *byte == b'\n') {
+                memory.add_mapping(pid, line);
+            }
+        }
+        let largest = (memory.resident_bytes / PAGE as u64).max(WINDOW) * SPARSE;
+        memory.regions.retain(|region| region.len() <= largest);
+        memory
+    }
+
+    fn add_mapping(&mut self, pid: Pid, line: &[u8]) -> Option<()> {
+        let mut fields = line.splitn(6, |byte| *byte == b' ');
+        let mut text = || std::str::from_utf8(fields.next()?).ok();
+        let (addresses, permissions, _, _, inode) = (text()?, text()?, text()?, text()?, text()?);
+        let path = fields.next().unwrap_or_default().trim_ascii_start();
+        let shared = permissions.ends_with('s');
+        if shared {
+            self.mapped_files.inodes.insert(inode.parse().ok()?);
+            self.mapped_files.names.extend(Path::new(OsStr::from_bytes(path)).file_name().map(OsStr::to_owned));
+        }
+        // A shared mapping of a file that has a name is read with the job's files.
+        if permissions.starts_with("rw") && (!shared || path.ends_with(b"(deleted)")) {
+            let page = |address| u64::from_str_radix(address, 16).ok().map(|address| address / PAGE as u64);
+            let (start, end) = addresses.split_once('-')?;
+            self.regions.push(Region { pid, range: page(start)?..page(end)?, shared });
+        }
+        Some(())
+    }
+
+    /// Passes up to `count` random pages to `look`.
+    pub fn sample(&self, count: usize, mut look: impl FnMut(&[u8])) {
+        let ends: Vec<u64> =
+            self.regions.iter().scan(0, |total, region| Some((*total += region.len(), *total).1)).collect();
+        let Some(total) = ends.last().filter(|total| **total > 0) else { return };
+        let draws = std::iter::repeat_with(|| rand::random_range(0..*total)).take(count * 16);
+        let read = |draw: u64| {
+            let position = ends.partition_point(|end| *end <= draw);
+            let region = &self.regions[position];
+            let page = region.range.end - (ends[position] - draw);
+            let mut bytes = [0; PAGE];
+            let present = region.entries(page..page + 1).first().is_some_and(|entry| region.holds_data(*entry));
+            (present && read_pages(region.pid, &[page], &mut bytes) == PAGE).then_some(bytes)
+        };
+        draws.filter_map(read).take(count).for_each(|page| look(&page));
+    }
+
+    /// Pages that are not resident are left alone, since reading them would make them so.
+    fn claim(&self) -> Option<(Pid, Vec<u64>, u64)> {
+        let cursor = &mut *self.cursor.lock();
+        loop {
+            let region = self.regions.get(cursor.region)?;
+            if !cursor.found.is_empty() {
+                let rest = cursor.found.len().saturating_sub(PIECE / PAGE);
+                cursor.pieces += 1;
+                return Some((region.pid, cursor.found.drain(rest..).rev().collect(), cursor.pieces - 1));
+            }
+            if cursor.walked >= region.len() {
+                (cursor.region, cursor.walked) = (cursor.region + 1, 0);
+                continue;
+            }
+            let start = region.range.start + cursor.walked;
+            let entries = region.entries(start..region.range.end.min(start + WINDOW));
+            let with_data = entries.into_iter().enumerate().filter(|(_, entry)| region.holds_data(*entry));
+            cursor.found = with_data.map(|(position, _)| start + position as u64).rev().collect();
+            cursor.walked += WINDOW;
+        }
+    }
+}
+
+/// Returns how many bytes could be read, in whole pages.
+fn read_pages(pid: Pid, pages: &[u64], buffer: &mut [u8]) -> usize {
+    let runs = pages
+        .chunk_by(|a, b| a + 1 == *b)
+        .map(|run| RemoteIoVec { base: run[0] as usize * PAGE, len: run.len() * PAGE });
+    let read =
+        process_vm_readv(pid, &mut [IoSliceMut::new(&mut buffer[..pages.len() * PAGE])], &runs.collect::<Vec<_>>());
+    read.unwrap_or(0) / PAGE * PAGE
+}
+
+impl PageSource for JobMemory {
+    fn read(&self, buffer: &mut [u8]) -> afloat_snapshot::Result<Option<Piece>> {
+        let piece = |(pid, pages, number): (Pid, Vec<u64>, u64)| Piece {
+            blob: 0,
+            offset: number * PIECE as u64,
+            len: read_pages(pid, &pages, buffer),
+        };
+        Ok(self.claim().map(piece))
+    }
+}

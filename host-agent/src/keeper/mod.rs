@@ -1,0 +1,182 @@
+//! The keeper: one process that holds one attempt, from opening its store until nothing of the job is left.
+
+mod checkpoint;
+mod inbox;
+mod limits;
+mod memory;
+mod output;
+mod pacing;
+mod restore;
+mod running;
+mod store;
+
+use std::{fmt, sync::Arc, thread, time::Duration};
+
+use afloat_linux::namespace::isolate_mounts;
+use afloat_model::protocol::{Begin, Directive, Fact, Failure, FailureKind};
+use afloat_snapshot::{
+    Engine,
+    manifest::{Machine, search},
+    read::Snapshot,
+    store::Store,
+    tree::Tree,
+};
+use anyhow::{Context, Result, bail};
+use nix::sys::{
+    prctl,
+    resource::{Resource, getrlimit, setrlimit},
+    stat::{Mode, umask},
+};
+
+use self::{inbox::Inbox, output::Output, running::Job, store::OpenStore};
+use crate::{
+    machine,
+    mailbox::{Cgroups, Journal, Mailbox, Orders},
+    sandbox::Sandbox,
+};
+
+const START_LIMIT: Duration = Duration::from_secs(120);
+
+/// What every stage of the attempt works with.
+struct Keeper {
+    mailbox: Mailbox,
+    /// As they were at the start: for the parts that never change.
+    orders: Orders,
+    inbox: Inbox,
+    journal: Journal,
+    cgroups: Cgroups,
+}
+
+/// The store, the sandbox and the machine, ready for the job to begin.
+struct Stage<'a> {
+    keeper: &'a Keeper,
+    store: Arc<dyn Store>,
+    sandbox: &'a Sandbox,
+    machine: Machine,
+}
+
+/// Marks an error with the kind of failure that opcenter should take it for.
+#[derive(Debug)]
+struct Classified(FailureKind, String);
+
+impl fmt::Display for Classified {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.1)
+    }
+}
+
+impl std::error::Error for Classified {}
+
+fn classify(kind: FailureKind) -> impl FnOnce(anyhow::Error) -> anyhow::Error {
+    move |error| Classified(kind, format!("{error:#}")).into()
+}
+
+/// One line of bounded length, since it may quote the job's own file names.
+fn describe(error: &anyhow::Error) -> String {
+    let first_causes = error.chain().scan(false, |said_all, cause| {
+        // The engine's errors already include their sources.
+        (!std::mem::replace(said_all, cause.is::<afloat_snapshot::Error>())).then(|| cause.to_string())
+    });
+    first_causes.collect::<Vec<_>>().join(": ").replace(char::is_control, " ").chars().take(1000).collect()
+}
+
+pub fn keep(mailbox: Mailbox) -> Result<()> {
+    let journal = mailbox.open_journal()?;
+    let orders = mailbox.orders()?;
+    let cgroups = mailbox.cgroups(&orders.host);
+    // Before any thread starts, so that all share the namespace. Its mounts go when the keeper and the job have gone.
+    isolate_mounts()?;
+    cgroups.keeper.join()?;
+    prctl::set_name(c"afloat-keeper")?;
+    // The job's first process becomes our child when runc leaves.
+    prctl::set_child_subreaper(true)?;
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    umask(Mode::from_bits_truncate(0o022));
+    let keeper = Keeper { inbox: Inbox::open(&mailbox, orders.clone())?, mailbox, orders, journal, cgroups };
+
+    let (order, dir) = (&keeper.orders.attempt, &keeper.mailbox.dir);
+    let (store, sandbox) = thread::scope(|scope| {
+        let sandbox = scope.spawn(|| Sandbox::prepare(dir, order, &keeper.orders.host.hidden_paths));
+        (OpenStore::open(dir, order), sandbox.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    let result = match (&store, &sandbox) {
+        (Ok(store), Ok(sandbox)) => keeper.run(store.store.clone(), sandbox),
+        (Err(error), _) => Err(Classified(FailureKind::StoreUnavailable, describe(error)).into()),
+        (_, Err(error)) => Err(anyhow::anyhow!("cannot make the job's sandbox: {}", describe(error))),
+    };
+
+    // Should this fail, the keeper ends without saying "stopped", and the agent takes over the killing.
+    keeper.cgroups.kill_job()?;
+    drop(store);
+    keeper.journal.record(&Fact::Stopped { failure: result.err().and_then(|error| keeper.failure(&error)) })
+}
+
+impl Keeper {
+    fn run(&self, store: Arc<dyn Store>, sandbox: &Sandbox) -> Result<()> {
+        let order = &self.orders.attempt;
+        let found = order.search_generation.map(|generation| search(&*store, generation, order.newest_checkpoint));
+        let (checkpoints, result) = found.transpose()?.unwrap_or_default();
+        let stage = Stage { keeper: self, store, sandbox, machine: machine::describe()? };
+        self.journal.record(&Fact::Prepared { checkpoints, result })?;
+
+        let begin = loop {
+            self.may_begin()?;
+            match self.inbox.with(|orders| orders.attempt.begin) {
+                Some(begin) => break begin,
+                None => self.inbox.wait(Duration::from_secs(1)),
+            }
+        };
+        match begin {
+            Begin::Fresh => stage.start()?.supervise(),
+            Begin::Restore { checkpoint, eager } => stage.restore(checkpoint, eager)?.supervise(),
+            Begin::Deliver { generation } => {
+                output::restore_tails(&self.mailbox, &Snapshot::open_result(stage.store, generation)?)
+            }
+        }
+    }
+
+    /// A job that is not yet fully here is not worth bringing to a host that is about to go.
+    fn must_not_begin(&self) -> bool {
+        self.inbox.with(|orders| orders.attempt.directive == Directive::Stop || orders.cloud.reclaim_at.is_some())
+    }
+
+    fn may_begin(&self) -> Result<()> {
+        if self.must_not_begin() {
+            bail!(afloat_snapshot::Error::Interrupted);
+        }
+        Ok(())
+    }
+
+    /// None if the attempt merely did as it was told.
+    fn failure(&self, error: &anyhow::Error) -> Option<Failure> {
+        use afloat_snapshot::Error;
+        let stopped = self.inbox.with(|orders| orders.attempt.directive == Directive::Stop);
+        let kind = match (error.downcast_ref(), error.downcast_ref()) {
+            (Some(Classified(kind, _)), _) => *kind,
+            (_, Some(Error::Interrupted)) if stopped => return None,
+            (_, Some(Error::Interrupted)) => FailureKind::Noticed,
+            (_, Some(Error::Damaged(_))) => FailureKind::Damaged,
+            (_, Some(Error::Store(_))) => FailureKind::StoreUnavailable,
+            (_, Some(Error::TooNew(_))) => FailureKind::Incompatible,
+            _ => FailureKind::Other,
+        };
+        Some(Failure { kind, cause: describe(error) })
+    }
+}
+
+impl<'a> Stage<'a> {
+    fn start(self) -> Result<Job<'a>> {
+        let (keeper, sandbox) = (self.keeper, self.sandbox);
+        let order = &keeper.orders.attempt;
+        sandbox.disk.furnish(&keeper.mailbox.inputs()?).context("cannot lay out the job's files")?;
+        sandbox.assemble(order, &keeper.cgroups.job)?;
+        keeper.mailbox.set_shipped(Default::default())?;
+        let (output, pipes) = Output::open(&keeper.mailbox, order.spec.output_limit)?;
+        sandbox.runc.start(pipes)?.finish(START_LIMIT, || Ok(()))?;
+        output.begin();
+        keeper.journal.record(&Fact::Started)?;
+        let (engine, tree) = (Engine::new(self.store.clone(), order.id.generation), Tree::new(sandbox.disk.files()));
+        Job::new(self, engine, tree, output, running::RunTime::after(0.0))
+    }
+}

@@ -1,0 +1,154 @@
+//! From measured rates: how long a last checkpoint would take, and whether to copy ahead first.
+
+use std::time::Duration;
+
+use afloat_model::{checkpoint::Forecast, units::MIB};
+use afloat_snapshot::write::Written;
+
+/// A shorter write says more about latency than about the rate.
+const MEASURABLE: u64 = 4 * MIB;
+/// CRIU's own time, and making the manifest durable.
+const FIXED_SECONDS: f64 = 0.4;
+/// Copying ahead begins when a last checkpoint would take this share of the notice.
+const COMFORTABLE: f64 = 0.3;
+/// Beyond this share the job is at risk. The rest is for noticing the notice, and for what changes meanwhile.
+const RISKY: f64 = 0.8;
+
+/// The job's data, and the part of it that the store lacks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Backlog {
+    pub total_bytes: u64,
+    pub pending_bytes: u64,
+}
+
+pub struct Pacing {
+    /// Of the job's bytes, before compression.
+    store_rate: Option<f64>,
+    scan_rate: f64,
+    /// What was pending again right after a copy ahead. Copying that ahead is wasted.
+    hot_bytes: u64,
+}
+
+impl Default for Pacing {
+    fn default() -> Self {
+        Self { store_rate: None, scan_rate: (1024 * MIB) as f64, hot_bytes: 0 }
+    }
+}
+
+impl Pacing {
+    pub fn needs_probe(&self, backlog: Backlog) -> bool {
+        self.store_rate.is_none() && backlog.pending_bytes > 4 * MEASURABLE
+    }
+
+    pub fn wrote(&mut self, written: &Written) {
+        if written.stored_bytes >= MEASURABLE {
+            self.store_rate = Some(written.new_bytes as f64 / written.store_time.as_secs_f64().max(1e-3));
+        }
+    }
+
+    /// Learns from a pause, of which the store may have caused some.
+    pub fn paused(&mut self, pause: Duration, total_bytes: u64, new_bytes: u64) {
+        let scanning = pause.as_secs_f64() - self.write_seconds(new_bytes) - FIXED_SECONDS / 2.0;
+        if total_bytes >= 64 * MEASURABLE && scanning > pause.as_secs_f64() / 4.0 {
+            self.scan_rate = total_bytes as f64 / scanning;
+        }
+        self.hot_bytes /= 2;
+    }
+
+    pub fn copied_ahead(&mut self, left: Backlog) {
+        self.hot_bytes = left.pending_bytes;
+    }
+
+    fn rate(&self) -> f64 {
+        // That of the smallest cloud volume, until it is measured.
+        self.store_rate.unwrap_or((125 * MIB) as f64)
+    }
+
+    fn write_seconds(&self, bytes: u64) -> f64 {
+        bytes as f64 / self.rate()
+    }
+
+    fn scan_seconds(&self, backlog: Backlog) -> f64 {
+        backlog.total_bytes as f64 / self.scan_rate
+    }
+
+    pub fn needed_seconds(&self, backlog: Backlog) -> f64 {
+        FIXED_SECONDS + self.scan_seconds(backlog) + self.write_seconds(backlog.pending_bytes)
+    }
+
+    /// A copy ahead costs a scan of everything, and writes the busiest pages twice.
+    pub fn shortens_the_pause(&self, backlog: Backlog) -> bool {
+        let gain = backlog.pending_bytes.saturating_sub(self.hot_bytes * 5 / 4);
+        let much = gain > (backlog.total_bytes / 8).max(64 * MIB);
+        much || (self.store_rate.is_some() && self.write_seconds(gain) > 0.5 + self.scan_seconds(backlog))
+    }
+
+    pub fn must_copy_ahead(&self, backlog: Backlog, notice: Duration) -> bool {
+        let (notice, gain) = (notice.as_secs_f64(), backlog.pending_bytes.saturating_sub(self.hot_bytes * 5 / 4));
+        self.needed_seconds(backlog) > COMFORTABLE * notice && self.write_seconds(gain) > notice / 20.0
+    }
+
+    /// A job changes its ways, so what was hot is tried again after a while.
+    pub fn cool_down(&mut self) {
+        self.hot_bytes -= self.hot_bytes / 32;
+    }
+
+    /// Some if a last checkpoint might not fit. A job that is at risk must get well clear, so that it does not flap.
+    pub fn risk(&self, backlog: Backlog, notice: Duration, was_at_risk: bool) -> Option<Forecast> {
+        let (needed_seconds, notice_seconds) = (self.needed_seconds(backlog), notice.as_secs_f64());
+        let share = if was_at_risk { RISKY * 0.75 } else { RISKY };
+        let store_bytes_per_second = self.rate() as u64;
+        let forecast =
+            Forecast { pending_bytes: backlog.pending_bytes, store_bytes_per_second, needed_seconds, notice_seconds };
+        (needed_seconds > share * notice_seconds).then_some(forecast)
+    }
+
+    /// How long before the reclaim the job is frozen, if no replacement is ready by then.
+    /// It allows for a wrong estimate, and for a volume to be detached while the instance lives.
+    pub fn lead(&self, backlog: Backlog, notice: Duration) -> Duration {
+        Duration::from_secs_f64(1.5 * self.needed_seconds(backlog) + (notice.as_secs_f64() / 8.0).clamp(1.0, 15.0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use afloat_model::units::GIB;
+
+    use super::*;
+
+    const NOTICE: Duration = Duration::from_secs(120);
+
+    fn measured(bytes_per_second: u64) -> Pacing {
+        let mut pacing = Pacing::default();
+        pacing.wrote(&Written {
+            new_bytes: bytes_per_second,
+            stored_bytes: bytes_per_second,
+            store_time: Duration::from_secs(1),
+        });
+        pacing
+    }
+
+    #[test]
+    fn a_few_changed_pages_are_written_in_the_pause() {
+        let backlog = Backlog { total_bytes: 2 * GIB, pending_bytes: 100 * MIB };
+        assert!(!measured(500 * MIB).shortens_the_pause(backlog));
+        assert!(measured(10 * MIB).shortens_the_pause(backlog));
+    }
+
+    #[test]
+    fn a_job_that_would_not_fit_is_copied_ahead_and_at_risk_until_then() {
+        let (pacing, backlog) = (measured(100 * MIB), Backlog { total_bytes: 16 * GIB, pending_bytes: 16 * GIB });
+        assert!(pacing.must_copy_ahead(backlog, NOTICE));
+        assert_eq!(pacing.risk(backlog, NOTICE, false).unwrap().needed_seconds.round(), 180.0);
+        assert_eq!(pacing.risk(Backlog { pending_bytes: GIB, ..backlog }, NOTICE, true), None);
+    }
+
+    #[test]
+    fn memory_that_changes_again_at_once_is_not_copied_over_and_over() {
+        let (mut pacing, backlog) = (measured(100 * MIB), Backlog { total_bytes: 16 * GIB, pending_bytes: 16 * GIB });
+        pacing.copied_ahead(backlog);
+        assert!(!pacing.must_copy_ahead(backlog, NOTICE));
+        (0..30).for_each(|_| pacing.cool_down());
+        assert!(pacing.must_copy_ahead(backlog, NOTICE));
+    }
+}

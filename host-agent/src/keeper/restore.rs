@@ -1,0 +1,143 @@
+//! Brings a job back from a checkpoint, which is only ever read.
+//!
+//! The restore ends when every page is in. No `Job` exists before that, so nothing can be dumped:
+//! such a dump would succeed, and lack the pages that were still to load.
+
+use std::{
+    collections::HashMap,
+    io::Read,
+    net::TcpStream,
+    path::PathBuf,
+    sync::OnceLock,
+    thread,
+    time::{Duration, Instant},
+};
+
+use afloat_model::{
+    checkpoint::CheckpointId,
+    protocol::{Fact, FailureKind},
+};
+use afloat_snapshot::{catalog::Blob, manifest::Subject, read::Snapshot, tree::Tree};
+use anyhow::{Context, Result, bail};
+
+use super::{
+    Stage, classify,
+    output::{Output, restore_tails},
+    running::{Job, RunTime},
+};
+use crate::{
+    criu::{
+        images::{self, ProcessPages, is_pages_file},
+        page_stream::STALL,
+    },
+    machine::check_compatible,
+    pager::Pager,
+    sandbox::Invocation,
+};
+
+impl<'a> Stage<'a> {
+    pub fn restore(self, checkpoint: CheckpointId, eager: bool) -> Result<Job<'a>> {
+        let (keeper, sandbox, started) = (self.keeper, self.sandbox, Instant::now());
+        let (order, interrupt) = (&keeper.orders.attempt, || keeper.must_not_begin());
+        let snapshot = Snapshot::open(self.store.clone(), checkpoint, order.id.generation)?;
+        check_compatible(&snapshot.manifest.machine, &self.machine).map_err(classify(FailureKind::Incompatible))?;
+        let Subject::Checkpoint(info) = snapshot.manifest.subject.clone() else {
+            bail!("the manifest is not a checkpoint's")
+        };
+
+        let mut tree = Tree::new(sandbox.disk.files());
+        let lazy_processes = thread::scope(|scope| {
+            let files = scope.spawn(|| {
+                tree.restore(&snapshot, &interrupt)?;
+                sandbox.assemble(order, &keeper.cgroups.job)
+            });
+            let images = restore_tails(&keeper.mailbox, &snapshot).and_then(|()| self.write_images(&snapshot, eager));
+            files.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(images)
+        })?;
+
+        let (output, pipes) = Output::open(&keeper.mailbox, order.spec.output_limit)?;
+        let resume = |runc: Invocation, check: &dyn Fn() -> Result<()>| -> Result<RunTime> {
+            runc.finish(STALL, || keeper.may_begin().and_then(|()| check()))?;
+            output.begin();
+            keeper.journal.record(&Fact::Resumed { seconds: started.elapsed().as_secs_f64() })?;
+            let run_time = RunTime::after(info.run_seconds);
+            sandbox.network.break_outside_connections()?;
+            Ok(run_time)
+        };
+        let run_time = if eager {
+            self.pass_gate(&interrupt)?;
+            resume(sandbox.runc.restore(pipes, false)?, &|| Ok(()))?
+        } else {
+            let pager = Pager::new(&snapshot, lazy_processes, &sandbox.runc.work())?;
+            self.load_lazily(pager, |pager| resume(sandbox.runc.restore(pipes, true)?, &|| pager.check()))?
+        };
+        keeper.journal.record(&Fact::Restored { seconds: started.elapsed().as_secs_f64() })?;
+        Job::new(self, snapshot.into_engine(), tree, output, run_time)
+    }
+
+    /// Writes CRIU's images, with holes for the pages that a pager will load. Returns the processes that have such pages.
+    fn write_images<'s>(&self, snapshot: &'s Snapshot, eager: bool) -> Result<Vec<(ProcessPages, &'s Blob)>> {
+        let (folder, interrupt) = (self.sandbox.runc.images(), || self.keeper.must_not_begin());
+        self.sandbox.runc.clear()?;
+        let images = &snapshot.contents().images;
+        let (pages, others): (Vec<_>, Vec<_>) = images.iter().partition(|(name, _)| is_pages_file(name));
+        snapshot.write_files(
+            &others.iter().map(|(name, blob)| (folder.join(name), blob)).collect::<Vec<_>>(),
+            &interrupt,
+        )?;
+
+        let mut pages: HashMap<&str, &Blob> = pages.into_iter().map(|(name, blob)| (name.as_str(), blob)).collect();
+        let (mut processes, mut thinned) = (Vec::new(), Vec::new());
+        for pid in others.iter().filter_map(|(name, _)| images::process_of_pagemap(name)).filter(|_| !eager) {
+            let process =
+                images::read_process(&folder, pid).with_context(|| format!("cannot read process {pid}'s page map"))?;
+            let blob =
+                pages.remove(process.pages_file.as_str()).with_context(|| format!("process {pid} has no pages"))?;
+            thinned.push((folder.join(&process.pages_file), blob.only(&process.eager)));
+            processes.push((process, blob));
+        }
+        let whole = pages.into_iter().map(|(name, blob)| (folder.join(name), blob));
+        let files: Vec<(PathBuf, &Blob)> =
+            thinned.iter().map(|(path, blob)| (path.clone(), blob)).chain(whole).collect();
+        snapshot.write_files(&files, &interrupt)?;
+        Ok(processes)
+    }
+
+    fn load_lazily(&self, pager: Pager<'_>, resume: impl FnOnce(&Pager<'_>) -> Result<RunTime>) -> Result<RunTime> {
+        let (interrupt, gate) = (|| self.keeper.must_not_begin(), OnceLock::new());
+        let may_read = || match gate.get_or_init(|| self.pass_gate(&|| interrupt() || pager.is_stopped()).is_ok()) {
+            true => Ok(()),
+            false => Err(afloat_snapshot::Error::Interrupted.into()),
+        };
+        let loaded = thread::scope(|scope| {
+            pager.serve(scope, &may_read);
+            let loaded = resume(&pager).and_then(|run_time| {
+                may_read()?;
+                pager.prefetch(&interrupt)?;
+                Ok(run_time)
+            });
+            pager.stop();
+            loaded
+        });
+        // While the pager is in place, a job that lacks a page can only wait for it.
+        if loaded.is_err() {
+            self.keeper.cgroups.kill_job()?;
+        }
+        pager.dismiss()?;
+        self.sandbox.runc.clear()?;
+        loaded
+    }
+
+    /// Waits until the provider's gate, if it has one, lets the restore read pages.
+    fn pass_gate(&self, interrupt: &dyn Fn() -> bool) -> Result<()> {
+        let Some(address) = self.keeper.orders.host.restore_gate else { return Ok(()) };
+        let Ok(mut gate) = TcpStream::connect(address) else { return Ok(()) };
+        gate.set_read_timeout(Some(Duration::from_millis(20)))?;
+        while gate.read(&mut [0]).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock) {
+            if interrupt() {
+                bail!(afloat_snapshot::Error::Interrupted);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,322 @@
+//! Watches over a job that is fully here, and decides when to checkpoint it.
+
+use std::{
+    cell::Cell,
+    sync::{Arc, OnceLock},
+    thread,
+    time::{Duration, Instant},
+};
+
+use afloat_model::{
+    checkpoint::{CheckpointId, Trigger},
+    protocol::{Directive, Exit, Fact},
+};
+use afloat_snapshot::{Engine, tree::Tree};
+use anyhow::Result;
+use chrono::Utc;
+use nix::{
+    sys::{
+        signal::{Signal, kill},
+        wait::{WaitStatus, waitpid},
+    },
+    unistd::Pid,
+};
+use tracing::warn;
+
+use super::{
+    Keeper, Stage,
+    checkpoint::{Checkpointer, Wrecked},
+    describe,
+    limits::Limits,
+    output::Output,
+    pacing::{Backlog, Pacing},
+};
+use crate::mailbox::Orders;
+
+const TICK: Duration = Duration::from_millis(200);
+/// The first checkpoint comes early, so that a job which cannot be checkpointed is found out long before a notice.
+const FIRST_CHECKPOINT: Duration = Duration::from_secs(60);
+/// After a failed checkpoint, before the keeper tries again of its own accord.
+const RETRY: Duration = Duration::from_secs(2);
+
+/// How long the job has run, over all its hosts.
+pub struct RunTime {
+    before: f64,
+    since: Instant,
+}
+
+impl RunTime {
+    pub fn after(seconds: f64) -> Self {
+        Self { before: seconds, since: Instant::now() }
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.before + self.since.elapsed().as_secs_f64()
+    }
+}
+
+pub struct Job<'a> {
+    keeper: &'a Keeper,
+    saver: Checkpointer<'a>,
+    limits: Limits<'a>,
+    init: Pid,
+    exit_code: Arc<OnceLock<i32>>,
+    backlog: Backlog,
+    at_risk: bool,
+    next_periodic: Option<Instant>,
+    next_forecast: Instant,
+    not_before: Instant,
+    answered_request: u32,
+    /// The cloud's signals that have had their checkpoint.
+    heeded: Vec<Trigger>,
+    /// What the store was last cleaned up for. None when there may be new garbage.
+    collected_for: Option<Vec<CheckpointId>>,
+}
+
+impl Keeper {
+    fn is_stopped(&self) -> bool {
+        self.inbox.with(|orders| orders.attempt.directive == Directive::Stop)
+    }
+
+    /// Whether the notice leaves only just enough time for a last checkpoint.
+    fn time_is_up(&self, pacing: &Pacing, backlog: Backlog) -> bool {
+        let lead = pacing.lead(backlog, self.orders.attempt.expected_notice.0);
+        self.inbox.with(|orders| orders.cloud.reclaim_at).is_some_and(|at| at - lead <= Utc::now())
+    }
+
+    fn must_park(&self, pacing: &Pacing, backlog: Backlog) -> bool {
+        self.inbox.with(|orders| orders.attempt.directive == Directive::Park) || self.time_is_up(pacing, backlog)
+    }
+}
+
+impl<'a> Job<'a> {
+    pub fn new(stage: Stage<'a>, engine: Engine, tree: Tree, output: Output, run_time: RunTime) -> Result<Self> {
+        let (keeper, sandbox) = (stage.keeper, stage.sandbox);
+        let (init, exit_code) = (sandbox.runc.init_pid()?, Arc::new(OnceLock::new()));
+        let (code, wake) = (exit_code.clone(), keeper.inbox.waker());
+        thread::spawn(move || {
+            code.get_or_init(|| wait_for_exit(init));
+            wake();
+        });
+        let spec = &keeper.orders.attempt.spec;
+        let (newest, is_proven) =
+            keeper.inbox.with(|orders| (orders.attempt.newest_checkpoint, !orders.attempt.keep.is_empty()));
+        let first =
+            spec.checkpoint_every.0.map(|every| if is_proven { every.0 } else { every.0.min(FIRST_CHECKPOINT) });
+        let (pacing, now) = (Pacing::default(), Instant::now());
+        Ok(Self {
+            keeper,
+            limits: Limits::new(spec, &keeper.cgroups.job, &sandbox.disk),
+            saver: Checkpointer {
+                stage,
+                engine,
+                tree,
+                output,
+                pacing,
+                run_time,
+                next_number: newest + 1,
+                written_ahead: 0,
+            },
+            init,
+            exit_code,
+            backlog: Backlog::default(),
+            at_risk: false,
+            next_periodic: first.map(|first| now + first),
+            next_forecast: now + forecast_period(keeper),
+            not_before: now,
+            answered_request: 0,
+            heeded: Vec::new(),
+            collected_for: None,
+        })
+    }
+
+    /// Returns when the job has ended, is parked in its last checkpoint, or has been told to stop.
+    pub fn supervise(mut self) -> Result<()> {
+        loop {
+            let exited = self.exit_code.get().copied();
+            self.saver.output.check()?;
+            self.watch_limits()?;
+            if let Some(code) = exited {
+                return self.finish(code);
+            }
+            if self.keeper.is_stopped() {
+                return self.stop();
+            }
+            let orders = self.keeper.inbox.with(Orders::clone);
+            if self.limits.is_fatal() {
+                self.keeper.cgroups.kill_job()?;
+                self.keeper.inbox.wait(TICK);
+            } else if let Some(trigger) = self.due(&orders) {
+                if self.checkpoint(trigger)? == Some(Trigger::Final) {
+                    return Ok(());
+                }
+            } else {
+                self.look_ahead(&orders)?;
+                self.keeper.inbox.wait(TICK);
+            }
+        }
+    }
+
+    fn watch_limits(&mut self) -> Result<()> {
+        let warnings = self.limits.look(self.saver.output.has_overflowed());
+        warnings.into_iter().try_for_each(|message| self.keeper.journal.record(&Fact::Warning { message }))
+    }
+
+    fn due(&self, orders: &Orders) -> Option<Trigger> {
+        let (now, cloud) = (Instant::now(), orders.cloud);
+        if orders.attempt.checkpoint_request > self.answered_request {
+            return Some(Trigger::Requested);
+        }
+        let reasons = [
+            (Trigger::Final, self.keeper.must_park(&self.saver.pacing, self.backlog)),
+            (Trigger::Notice, cloud.reclaim_at.is_some()),
+            (Trigger::Rebalance, cloud.rebalance_recommended),
+            (Trigger::Periodic, self.next_periodic.is_some_and(|at| at <= now)),
+        ];
+        let due = reasons.into_iter().find(|(trigger, is_due)| *is_due && !self.heeded.contains(trigger));
+        due.filter(|_| self.not_before <= now).map(|(trigger, _)| trigger)
+    }
+
+    /// Returns what kind of checkpoint was committed, if one was.
+    fn checkpoint(&mut self, planned: Trigger) -> Result<Option<Trigger>> {
+        let keeper = self.keeper;
+        let asked = || keeper.inbox.with(|orders| orders.attempt.checkpoint_request);
+        let (trigger, request) = (Cell::new(planned), Cell::new(asked()));
+        let decide = |pacing: &Pacing, backlog| {
+            request.set(asked().max(request.get()));
+            trigger.set(if keeper.must_park(pacing, backlog) { Trigger::Final } else { planned });
+            trigger.get()
+        };
+        let exit_code = &self.exit_code;
+        let is_calm = keeper.inbox.with(|orders| orders.cloud.reclaim_at.is_none()) && planned != Trigger::Final;
+        let hurry = |pacing: &Pacing, backlog| keeper.time_is_up(pacing, backlog) || exit_code.get().is_some();
+        let result = self.saver.checkpoint(is_calm, &hurry, decide, &|| keeper.is_stopped());
+
+        let (trigger, request, now) = (trigger.get(), request.get(), Instant::now());
+        self.answered_request = self.answered_request.max(request);
+        self.heeded.extend([planned].into_iter().filter(|it| matches!(it, Trigger::Notice | Trigger::Rebalance)));
+        self.next_periodic = keeper.orders.attempt.spec.checkpoint_every.0.map(|every| now + every.0);
+        self.collected_for = None;
+        match result {
+            Ok(info) => {
+                self.backlog.pending_bytes = 0;
+                self.next_forecast = self.next_forecast.min(now + TICK);
+                keeper.journal.record(&Fact::Checkpointed { info, request })?;
+                Ok(Some(trigger))
+            }
+            Err(error) if error.is::<Wrecked>() => Err(error),
+            // A job that is ending cannot be dumped, and that is no fault.
+            Err(_) if keeper.is_stopped() || self.has_exited_within(TICK) => Ok(None),
+            Err(error) => {
+                self.not_before = now + RETRY;
+                let was_final = trigger == Trigger::Final;
+                keeper.journal.record(&Fact::CheckpointFailed { cause: describe(&error), request, was_final })?;
+                Ok(None)
+            }
+        }
+    }
+
+    /// Between checkpoints: keeps the store tidy, and keeps what is pending small enough for a notice.
+    fn look_ahead(&mut self, orders: &Orders) -> Result<()> {
+        let (keeper, exit_code) = (self.keeper, self.exit_code.clone());
+        let news = || {
+            keeper.inbox.with(|now| now.cloud != orders.cloud || now.attempt != orders.attempt)
+                || exit_code.get().is_some()
+        };
+        let (keep, decided) = (&orders.attempt.keep, orders.attempt.newest_checkpoint);
+        if self.collected_for.as_ref() != Some(keep) && orders.cloud.reclaim_at.is_none() {
+            match self.saver.engine.collect(keep, decided, &news) {
+                Err(afloat_snapshot::Error::Interrupted) => return Ok(()),
+                result => result.unwrap_or_else(|error| warn!("cannot clean up the store: {error}")),
+            }
+            self.collected_for = Some(keep.clone());
+        }
+        if self.next_forecast <= Instant::now() && !news() {
+            // A fault that matters shows in the next checkpoint too, which reports it.
+            self.forecast(orders, &news).unwrap_or_else(|error| warn!("cannot look ahead: {}", describe(&error)));
+        }
+        Ok(())
+    }
+
+    fn forecast(&mut self, orders: &Orders, news: &(dyn Fn() -> bool + Sync)) -> Result<()> {
+        let (keeper, started, notice) = (self.keeper, Instant::now(), orders.attempt.expected_notice.0);
+        self.next_forecast = started + forecast_period(keeper);
+        self.backlog = self.saver.backlog()?;
+        let noticed = orders.cloud.reclaim_at;
+        // Looking must stay cheap beside the job's own work, however many files it has.
+        let period = if noticed.is_some() { TICK } else { forecast_period(keeper) };
+        self.next_forecast = started + period.max(started.elapsed() * 20);
+        if self.saver.pacing.needs_probe(self.backlog) && noticed.is_none() {
+            self.saver.pacing.wrote(&self.saver.engine.probe_store()?);
+        }
+        self.report_risk(notice)?;
+
+        let pacing = &mut self.saver.pacing;
+        pacing.cool_down();
+        if pacing.must_copy_ahead(self.backlog, notice)
+            || (noticed.is_some() && pacing.shortens_the_pause(self.backlog))
+        {
+            let last_moment = noticed.map(|at| at - pacing.lead(self.backlog, notice));
+            let interrupt = || news() || last_moment.is_some_and(|at| at <= Utc::now());
+            self.collected_for = None;
+            self.backlog = self.saver.copy_ahead(noticed.is_none(), &interrupt)?;
+            self.report_risk(notice)?;
+        }
+        Ok(())
+    }
+
+    fn report_risk(&mut self, notice: Duration) -> Result<()> {
+        let forecast = self.saver.pacing.risk(self.backlog, notice, self.at_risk);
+        if std::mem::replace(&mut self.at_risk, forecast.is_some()) != self.at_risk {
+            self.keeper.journal.record(&Fact::Risk { forecast })?;
+        }
+        Ok(())
+    }
+
+    fn has_exited_within(&self, time: Duration) -> bool {
+        let deadline = Instant::now() + time;
+        while self.exit_code.get().is_none() && Instant::now() < deadline {
+            self.keeper.inbox.wait(deadline.saturating_duration_since(Instant::now()));
+        }
+        self.exit_code.get().is_some()
+    }
+
+    fn stop(self) -> Result<()> {
+        // It may have exited just now.
+        let _ = kill(self.init, Signal::SIGTERM);
+        let grace = self.keeper.orders.attempt.spec.stop_grace;
+        if !self.has_exited_within(grace.0) {
+            let message = format!("The job did not end within {grace} of SIGTERM, so it is killed.");
+            self.keeper.journal.record(&Fact::Warning { message })?;
+        }
+        self.keeper.cgroups.kill_job()?;
+        self.saver.output.drain().map(drop)
+    }
+
+    fn finish(mut self, code: i32) -> Result<()> {
+        let output = self.saver.output.drain()?;
+        self.watch_limits()?;
+        // A job can get to its own end before it is killed for a limit.
+        let code = if self.limits.is_fatal() && code == 0 { 128 + Signal::SIGKILL as i32 } else { code };
+        let exit = Exit { code, cause: self.limits.cause_of_exit(code), output };
+        let stored =
+            self.saver.store_result(&exit).inspect_err(|error| warn!("cannot store the result: {error:#}")).is_ok();
+        self.keeper.journal.record(&Fact::Exited { exit, stored })
+    }
+}
+
+fn forecast_period(keeper: &Keeper) -> Duration {
+    (keeper.orders.attempt.expected_notice.0 / 24).max(TICK)
+}
+
+/// As a shell would report it.
+fn wait_for_exit(init: Pid) -> i32 {
+    loop {
+        match waitpid(init, None) {
+            Ok(WaitStatus::Exited(_, code)) => return code,
+            Ok(WaitStatus::Signaled(_, signal, _)) => return 128 + signal as i32,
+            Ok(_) | Err(nix::errno::Errno::EINTR) => {}
+            Err(error) => panic!("the job's first process is not the keeper's child: {error}"),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! What this host is, and whether a job or a checkpoint can run on it.
+
+use std::fs;
+
+use afloat_linux::{process::run, tools};
+use afloat_snapshot::{PAGE, manifest::Machine};
+use anyhow::{Context, Result, bail, ensure};
+use nix::unistd::{SysconfVar, geteuid, sysconf};
+
+const OLDEST_CRIU: (u32, u32) = (4, 2);
+
+/// Beginnings of the x86 flags that a program can detect and then use. The rest concern only the kernel.
+const X86_EXTENSIONS: [&str; 28] = [
+    "3dnowprefetch",
+    "abm",
+    "adx",
+    "aes",
+    "amx",
+    "avx",
+    "bmi",
+    "clflushopt",
+    "clwb",
+    "cx16",
+    "f16c",
+    "fma",
+    "fsgsbase",
+    "gfni",
+    "movbe",
+    "movdir",
+    "pclmul",
+    "pni",
+    "popcnt",
+    "rdpid",
+    "rdrand",
+    "rdseed",
+    "rtm",
+    "sha_ni",
+    "sse",
+    "ssse3",
+    "vaes",
+    "vpclmul",
+];
+
+pub fn describe() -> Result<Machine> {
+    let system = nix::sys::utsname::uname()?;
+    Ok(Machine {
+        architecture: std::env::consts::ARCH.into(),
+        cpu_features: cpu_features(&fs::read_to_string("/proc/cpuinfo")?),
+        kernel: system.release().to_string_lossy().into_owned(),
+        criu: criu_version()?,
+    })
+}
+
+fn cpu_features(cpuinfo: &str) -> Vec<String> {
+    let list = |key: &str| cpuinfo.lines().find_map(|line| line.strip_prefix(key)?.trim_start().strip_prefix(':'));
+    let x86 = list("flags").unwrap_or_default().split_whitespace();
+    let x86 = x86.filter(|flag| X86_EXTENSIONS.iter().any(|start| flag.starts_with(start)));
+    x86.chain(list("Features").unwrap_or_default().split_whitespace()).map(String::from).collect()
+}
+
+/// On a lesser CPU the restore itself would succeed, and the job die later of an illegal instruction.
+pub fn check_compatible(checkpoint: &Machine, host: &Machine) -> Result<()> {
+    let (taken_on, here) = (&checkpoint.architecture, &host.architecture);
+    ensure!(taken_on == here, "it was taken on {taken_on}, and this host is {here}");
+    let lacking = checkpoint.cpu_features.iter().filter(|feature| !host.cpu_features.contains(feature));
+    let lacking: Vec<&str> = lacking.map(String::as_str).collect();
+    ensure!(lacking.is_empty(), "this host's CPU lacks {}, which the job may be using", lacking.join(", "));
+    Ok(())
+}
+
+fn criu_version() -> Result<String> {
+    let output = run(tools::command("criu")?.arg("--version"))?;
+    let version = output.lines().find_map(|line| line.strip_prefix("Version: ")).context("CRIU gives no version")?;
+    Ok(version.trim().to_owned())
+}
+
+type Requirement = (&'static str, fn() -> Result<String>);
+
+/// Quick enough to check at every boot.
+pub const REQUIREMENTS: [Requirement; 4] = [("root", root), ("programs", programs), ("kernel", kernel), ("criu", criu)];
+
+fn root() -> Result<String> {
+    ensure!(geteuid().is_root(), "the agent must run as root");
+    Ok("running as root".into())
+}
+
+fn programs() -> Result<String> {
+    let names = ["runc", "tini-static", "ip", "ss", "nft", "mkfs.ext4", "tar", "sleep"];
+    names.iter().try_for_each(|name| tools::find(name).map(drop))?;
+    Ok(names.join(", "))
+}
+
+fn kernel() -> Result<String> {
+    let page = sysconf(SysconfVar::PAGE_SIZE)?.unwrap_or_default();
+    ensure!(page as usize == PAGE, "the kernel's pages have {page} bytes, and only {PAGE} is supported");
+    fs::metadata("/dev/loop-control").context("the kernel has no loop devices")?;
+    let cgroups = if afloat_linux::cgroup::Cgroup::is_unified() { "v2" } else { "v1" };
+    Ok(format!("{}, with cgroup {cgroups}", nix::sys::utsname::uname()?.release().to_string_lossy()))
+}
+
+fn criu() -> Result<String> {
+    let version = criu_version()?;
+    let mut numbers = version.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
+    if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < OLDEST_CRIU {
+        bail!("CRIU {version} is too old; `make setup` installs {}.{} or newer", OLDEST_CRIU.0, OLDEST_CRIU.1);
+    }
+    // Also fills CRIU's cache of what the kernel can do, which the first restore would otherwise wait for.
+    run(tools::command("criu")?.args(["check", "--feature", "uffd-noncoop"]))
+        .context("CRIU cannot restore lazily here")?;
+    Ok(format!("version {version}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn machine(flags: &str) -> Machine {
+        let cpuinfo = format!("processor\t: 0\nflags\t\t: {flags}\nvmx flags\t: ept\n");
+        Machine { architecture: "x86_64".into(), cpu_features: cpu_features(&cpuinfo), ..Machine::default() }
+    }
+
+    #[test]
+    fn a_lesser_cpu_is_refused_with_what_it_lacks() {
+        let error = check_compatible(&machine("sse2 avx2 avx512f avx512bw"), &machine("sse2 avx2")).unwrap_err();
+        assert!(error.to_string().contains("lacks avx512f, avx512bw"), "{error}");
+    }
+
+    #[test]
+    fn a_better_cpu_and_flags_of_the_kernel_do_not_matter() {
+        check_compatible(&machine("sse2 avx2 ibrs md_clear"), &machine("sse2 avx2 avx512f")).unwrap();
+    }
+}

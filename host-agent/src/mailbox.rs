@@ -1,0 +1,191 @@
+//! The folder through which the agent and one keeper talk. All of it is files, so either side can look again at any time.
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    net::SocketAddr,
+    os::unix::{net::UnixDatagram, process::CommandExt},
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
+
+use afloat_linux::{
+    cgroup::Cgroup,
+    files::{SocketFolder, if_found, read_json, try_lock, write_json},
+    tools,
+};
+use afloat_model::{
+    Time,
+    checkpoint::{OutputPosition, Stream},
+    protocol::{AttemptId, AttemptOrder, Fact},
+    spec::InputFile,
+};
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+const BELL: &str = "bell";
+const KILL_LIMIT: Duration = Duration::from_secs(60);
+
+/// All that a keeper knows of the world.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Orders {
+    pub attempt: AttemptOrder,
+    pub cloud: CloudSignals,
+    pub host: HostSettings,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CloudSignals {
+    pub reclaim_at: Option<Time>,
+    pub rebalance_recommended: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostSettings {
+    pub cgroup: String,
+    pub hidden_paths: Vec<PathBuf>,
+    pub restore_gate: Option<SocketAddr>,
+}
+
+/// The keeper and its helpers are apart from the job, so that the job's limits never hit them.
+pub struct Cgroups {
+    pub attempt: Cgroup,
+    pub keeper: Cgroup,
+    pub job: Cgroup,
+}
+
+impl Cgroups {
+    /// The job goes first: without its pager it would read zeros for the pages that are still to load.
+    pub fn destroy(&self) -> Result<()> {
+        self.job.kill(KILL_LIMIT)?;
+        self.attempt.kill(KILL_LIMIT)?;
+        // A runc that was starting the job may have got further in the meantime, and was caught by the second kill.
+        self.attempt.remove()
+    }
+
+    pub fn kill_job(&self) -> Result<()> {
+        self.job.kill(KILL_LIMIT)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Mailbox {
+    pub dir: PathBuf,
+}
+
+impl Mailbox {
+    pub fn at(dir: PathBuf) -> Self {
+        Self { dir }
+    }
+
+    pub fn of(attempts: &Path, id: &AttemptId) -> Self {
+        Self::at(attempts.join(format!("{}.{}", id.task_id, id.generation)))
+    }
+
+    pub fn name(&self) -> String {
+        self.dir.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    pub fn cgroups(&self, host: &HostSettings) -> Cgroups {
+        let attempt = Cgroup::new(&host.cgroup).child(&self.name());
+        Cgroups { keeper: attempt.child("keeper"), job: attempt.child("job"), attempt }
+    }
+
+    pub fn orders(&self) -> Result<Orders> {
+        read_json(&self.dir.join("orders.json"))?.context("there are no orders")
+    }
+
+    pub fn send_orders(&self, orders: &Orders) -> Result<()> {
+        fs::create_dir_all(&self.dir)?;
+        write_json(&self.dir.join("orders.json"), orders)?;
+        ring(&self.dir);
+        Ok(())
+    }
+
+    pub fn inputs(&self) -> Result<Vec<InputFile>> {
+        Ok(read_json(&self.dir.join("inputs.json"))?.unwrap_or_default())
+    }
+
+    pub fn send_inputs(&self, files: &[InputFile]) -> Result<()> {
+        fs::create_dir_all(&self.dir)?;
+        write_json(&self.dir.join("inputs.json"), &files)
+    }
+
+    /// Some while no keeper runs. Passing it to [`Mailbox::keeper_command`] leaves no moment in which none holds it.
+    pub fn vacancy(&self) -> Result<Option<File>> {
+        try_lock(&self.dir.join("keeper.lock"))
+    }
+
+    pub fn keeper_command(&self, vacancy: File) -> Result<Command> {
+        let mut keeper = Command::new(tools::sibling("host-agent")?);
+        keeper.arg0("afloat-keeper").arg("keep").arg(&self.dir).stdin(vacancy).process_group(0);
+        Ok(keeper)
+    }
+
+    /// A keeper calls this before it does anything else, so an attempt without a journal has never begun.
+    pub fn open_journal(&self) -> Result<Journal> {
+        let file = File::options().create(true).append(true).open(self.dir.join("journal"))?;
+        Ok(Journal { file, agent: self.dir.parent().unwrap_or(&self.dir).to_owned() })
+    }
+
+    /// None if no keeper has begun. A line that is still being written is left for next time.
+    pub fn facts(&self) -> Result<Option<Vec<Fact>>> {
+        let text = if_found(fs::read(self.dir.join("journal")))?;
+        let lines = |text: Vec<u8>| {
+            text.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()
+        };
+        Ok(text.map(lines))
+    }
+
+    /// Sparse, so that a byte's offset in it is its offset in the job's whole output.
+    pub fn spool(&self, stream: Stream) -> PathBuf {
+        self.dir.join(stream.as_str())
+    }
+
+    pub fn spooled(&self) -> OutputPosition {
+        let len = |stream| fs::metadata(self.spool(stream)).map_or(0, |metadata| metadata.len());
+        OutputPosition { stdout: len(Stream::Stdout), stderr: len(Stream::Stderr) }
+    }
+
+    /// How much output opcenter has. The keeper writes it once, when the spools are ready, and the agent from then on.
+    pub fn shipped(&self) -> Result<Option<OutputPosition>> {
+        read_json(&self.dir.join("shipped.json"))
+    }
+
+    pub fn set_shipped(&self, position: OutputPosition) -> Result<()> {
+        write_json(&self.dir.join("shipped.json"), &position)
+    }
+}
+
+pub struct Journal {
+    file: File,
+    agent: PathBuf,
+}
+
+impl Journal {
+    pub fn record(&self, fact: &Fact) -> Result<()> {
+        // Beginning with a line end sets this apart from whatever a killed writer left unfinished.
+        (&self.file)
+            .write_all(format!("\n{}\n", serde_json::to_string(fact)?).as_bytes())
+            .context("cannot write the journal")?;
+        tracing::info!("{fact:?}");
+        ring(&self.agent);
+        Ok(())
+    }
+}
+
+/// Tells whoever listens in the folder to look again. They also look by themselves, so a lost ring costs only time.
+pub fn ring(folder: &Path) {
+    let send = || -> Result<usize> {
+        let (socket, folder) = (UnixDatagram::unbound()?, SocketFolder::open(folder)?);
+        socket.set_nonblocking(true)?;
+        Ok(socket.send_to(b"!", folder.path().join(BELL))?)
+    };
+    let _ = send();
+}
+
+pub fn listen(folder: &Path) -> Result<UnixDatagram> {
+    let folder = SocketFolder::open(folder)?;
+    Ok(UnixDatagram::bind(folder.vacate(BELL)?)?)
+}

@@ -1,0 +1,157 @@
+//! Starts, dumps and restores the container.
+
+use std::{
+    fs::{self, File, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    time::Duration,
+};
+
+use afloat_linux::{
+    files::{if_found, remove_tree},
+    process::wait_until,
+    tools,
+};
+use anyhow::{Context, Result, bail};
+use nix::unistd::Pid;
+
+use crate::criu;
+
+pub const CRIU_CONFIG: &str = "criu.conf";
+const CONTAINER: &str = "job";
+
+/// CRIU reads these after runc's own options.
+const CRIU_OPTIONS: &str = "\
+link-remap
+ghost-limit 8192G
+network-lock nftables
+manage-cgroups=ignore
+verbosity=2
+";
+
+/// CRIU runs this at each stage. After the dump it waits at the FIFO, while the links that it made to deleted files still exist.
+const HOLD_SCRIPT: &str = "#!/bin/sh\n[ \"$CRTOOLS_SCRIPT_ACTION\" != post-dump ] || read -r _ <hold || true\n";
+
+pub struct Runc {
+    dir: PathBuf,
+}
+
+/// A run of runc in the background.
+pub struct Invocation {
+    child: Child,
+    log: PathBuf,
+    criu_log: PathBuf,
+}
+
+impl Runc {
+    pub fn new(dir: &Path) -> Self {
+        Self { dir: dir.to_owned() }
+    }
+
+    pub fn images(&self) -> PathBuf {
+        self.dir.join("images")
+    }
+
+    /// CRIU's working folder.
+    pub fn work(&self) -> PathBuf {
+        self.dir.join("criu")
+    }
+
+    /// Empties both folders, for a dump or a restore.
+    pub fn clear(&self) -> Result<()> {
+        [self.images(), self.work()]
+            .iter()
+            .try_for_each(|folder| remove_tree(folder).and_then(|()| Ok(fs::create_dir(folder)?)))
+    }
+
+    fn command(&self, verb: &str) -> Result<Command> {
+        let mut runc = tools::command("runc")?;
+        runc.arg("--root").arg(self.dir.join("runc")).arg("--log").arg(self.dir.join("runc.log")).args([
+            "--log-format",
+            "json",
+            verb,
+        ]);
+        runc.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).current_dir(&self.dir);
+        Ok(runc)
+    }
+
+    fn criu_command(&self, verb: &str, options: &str) -> Result<Command> {
+        fs::write(self.dir.join(CRIU_CONFIG), format!("{CRIU_OPTIONS}{options}"))?;
+        let mut runc = self.command(verb)?;
+        runc.arg("--image-path").arg(self.images()).arg("--work-path").arg(self.work());
+        runc.args(["--tcp-established", "--file-locks", "--ext-unix-sk"]);
+        Ok(runc)
+    }
+
+    fn spawn(&self, mut runc: Command, criu_log: &str) -> Result<Invocation> {
+        let log = self.dir.join("runc.log");
+        if_found(fs::remove_file(&log))?;
+        let child = runc.arg(CONTAINER).spawn().context("cannot start runc")?;
+        Ok(Invocation { child, log, criu_log: self.work().join(criu_log) })
+    }
+
+    fn launch(&self, mut runc: Command, [stdout, stderr]: [File; 2]) -> Result<Invocation> {
+        runc.args(["--detach", "--pid-file"]).arg(self.dir.join("pid")).stdout(stdout).stderr(stderr);
+        self.spawn(runc, "restore.log")
+    }
+
+    pub fn start(&self, output: [File; 2]) -> Result<Invocation> {
+        let mut runc = self.command("run")?;
+        runc.arg("--no-new-keyring");
+        self.launch(runc, output)
+    }
+
+    pub fn restore(&self, output: [File; 2], lazily: bool) -> Result<Invocation> {
+        let mut runc = self.criu_command("restore", "")?;
+        runc.args(lazily.then_some("--lazy-pages"));
+        self.launch(runc, output)
+    }
+
+    /// The container must be frozen, and stays so. CRIU waits at the FIFO `hold` in its working folder before it ends.
+    pub fn dump(&self) -> Result<Invocation> {
+        let script = self.work().join("hold.sh");
+        fs::write(&script, HOLD_SCRIPT)?;
+        fs::set_permissions(script, Permissions::from_mode(0o755))?;
+        let mut runc = self.criu_command("checkpoint", "action-script ./hold.sh\n")?;
+        runc.arg("--leave-running");
+        self.spawn(runc, "dump.log")
+    }
+
+    /// The container's first process, which has become the caller's child.
+    pub fn init_pid(&self) -> Result<Pid> {
+        Ok(Pid::from_raw(fs::read_to_string(self.dir.join("pid"))?.trim().parse()?))
+    }
+}
+
+impl Invocation {
+    pub fn has_exited(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+
+    /// Waits for runc, unless `carry_on` fails first. A failure quotes CRIU's cause where there is one, or else runc's.
+    pub fn finish(mut self, limit: Duration, carry_on: impl Fn() -> Result<()>) -> Result<()> {
+        let exited = wait_until(limit, || carry_on().map(|()| self.has_exited()));
+        if !matches!(exited, Ok(true)) {
+            self.child.kill()?;
+        }
+        let status = self.child.wait()?;
+        if !exited? {
+            bail!("runc did not finish within {limit:?}");
+        }
+        if status.success() {
+            return Ok(());
+        }
+        carry_on()?;
+        if let Some(cause) = criu::cause_in_log(&String::from_utf8_lossy(&fs::read(&self.criu_log).unwrap_or_default()))
+        {
+            bail!("CRIU says: {cause}");
+        }
+        let log = fs::read_to_string(&self.log).unwrap_or_default();
+        let last = log.lines().next_back().and_then(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+        match last.as_ref().and_then(|entry| entry["msg"].as_str()) {
+            Some(message) => bail!("runc says: {message}"),
+            None => bail!("runc ended with {status}"),
+        }
+    }
+}
