@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io::{self, Read},
     os::{fd::AsFd, unix::fs::OpenOptionsExt},
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
@@ -37,9 +37,6 @@ pub struct PageStream {
 
 struct State {
     runc: Invocation,
-    hold_path: PathBuf,
-    /// While this is open, CRIU waits at the end of its dump.
-    hold: Option<File>,
     /// CRIU writes its page files one after the other, so this many are complete.
     finished: usize,
     current: Option<File>,
@@ -50,16 +47,11 @@ fn name(position: usize) -> String {
     format!("pages-{}.img", position + 1)
 }
 
-fn open_without_waiting(fifo: &Path, write: bool) -> io::Result<File> {
-    File::options().read(!write).write(write).custom_flags(OFlag::O_NONBLOCK.bits()).open(fifo)
-}
-
 impl PageStream {
     pub fn begin(runc: &Runc, processes: usize) -> Result<Self> {
-        let (images, hold_path, fifos) = (runc.images(), runc.work().join("hold"), processes + SPARE_FIFOS);
-        let paths = (0..fifos).map(|position| images.join(name(position))).chain([hold_path.clone()]);
-        paths.into_iter().try_for_each(|path| mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR))?;
-        let state = State { runc: runc.dump()?, hold_path, hold: None, finished: 0, current: None, offset: 0 };
+        let (images, fifos) = (runc.images(), processes + SPARE_FIFOS);
+        (0..fifos).try_for_each(|position| mkfifo(&images.join(name(position)), Mode::S_IRUSR | Mode::S_IWUSR))?;
+        let state = State { runc: runc.dump()?, finished: 0, current: None, offset: 0 };
         Ok(Self { images, fifos, state: Mutex::new(state) })
     }
 
@@ -72,13 +64,12 @@ impl PageStream {
 
     /// Whether the dump has succeeded so far, and CRIU now waits.
     pub fn is_held(&self) -> bool {
-        self.state.lock().hold.is_some()
+        self.state.lock().runc.is_held()
     }
 
     /// Lets CRIU end. Returns the names of the page files that came through, by blob number.
     pub fn release(self) -> Result<Vec<String>> {
-        let State { runc, hold, finished, .. } = self.state.into_inner();
-        drop(hold);
+        let State { runc, finished, .. } = self.state.into_inner();
         runc.finish(STALL, || Ok(()))?;
         (0..self.fifos).try_for_each(|position| fs::remove_file(self.images.join(name(position))))?;
         Ok((0..finished).map(name).collect())
@@ -87,13 +78,14 @@ impl PageStream {
     /// The next page file, once CRIU has opened it. None at the end of the dump.
     fn next_file(&self, state: &mut State) -> io::Result<Option<File>> {
         let path = self.images.join(name(state.finished));
-        let fifo = (state.finished < self.fifos).then(|| open_without_waiting(&path, false)).transpose()?;
+        let open = || File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(&path);
+        let fifo = (state.finished < self.fifos).then(open).transpose()?;
         // Only a matter of speed.
         let _ = fifo.as_ref().map(|fifo| fcntl(fifo, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE)));
         let started = Instant::now();
         while started.elapsed() < STALL {
             // Before the poll, so that a file which was opened and closed just before the end is not missed.
-            let ended = state.has_ended();
+            let ended = state.runc.is_held() || state.runc.has_exited();
             let mut waiting: Vec<_> = fifo.iter().map(|fifo| PollFd::new(fifo.as_fd(), PollFlags::POLLIN)).collect();
             if poll(&mut waiting, u8::from(!ended)).is_ok_and(|ready| ready > 0) {
                 return Ok(fifo);
@@ -121,14 +113,6 @@ impl PageStream {
                 return Ok(Some(piece));
             }
         }
-    }
-}
-
-impl State {
-    fn has_ended(&mut self) -> bool {
-        // Opening a FIFO for writing succeeds only once it has a reader.
-        self.hold = self.hold.take().or_else(|| open_without_waiting(&self.hold_path, true).ok());
-        self.hold.is_some() || self.runc.has_exited()
     }
 }
 

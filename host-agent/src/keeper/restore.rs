@@ -13,12 +13,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use afloat_linux::process::wait_until;
 use afloat_model::{
     checkpoint::CheckpointId,
     protocol::{Fact, FailureKind},
 };
 use afloat_snapshot::{catalog::Blob, manifest::Subject, read::Snapshot, tree::Tree};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     Stage, classify,
@@ -56,13 +57,23 @@ impl<'a> Stage<'a> {
         })?;
 
         let (output, pipes) = Output::open(&keeper.mailbox, order.spec.output_limit)?;
-        let resume = |runc: Invocation, check: &dyn Fn() -> Result<()>| -> Result<RunTime> {
-            runc.finish(STALL, || keeper.may_begin().and_then(|()| check()))?;
+        let resume = |mut runc: Invocation, check: &dyn Fn() -> Result<()>| -> Result<RunTime> {
+            let carry_on = || keeper.may_begin().and_then(|()| check());
+            let settled = wait_until(STALL, || carry_on().map(|()| runc.is_held() || runc.has_exited()));
+            // Before the job runs, so that none of its new connections is taken for an old one.
+            let ready = settled.and_then(|settled| {
+                ensure!(settled, "CRIU did not finish within {STALL:?}");
+                sandbox.network.break_outside_connections()
+            });
+            if ready.is_err() {
+                // Before CRIU is let go, so that the job never runs. CRIU is in the job's cgroup, and dies with it.
+                keeper.cgroups.kill_job()?;
+            }
+            ready?;
+            runc.finish(STALL, carry_on)?;
             output.begin();
             keeper.journal.record(&Fact::Resumed { seconds: started.elapsed().as_secs_f64() })?;
-            let run_time = RunTime::after(info.run_seconds);
-            sandbox.network.break_outside_connections()?;
-            Ok(run_time)
+            Ok(RunTime::after(info.run_seconds))
         };
         let run_time = if eager {
             self.pass_gate(&interrupt)?;

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File, Permissions},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     time::Duration,
@@ -13,8 +13,12 @@ use afloat_linux::{
     process::wait_until,
     tools,
 };
-use anyhow::{Context, Result, bail};
-use nix::unistd::Pid;
+use anyhow::{Context, Result, bail, ensure};
+use nix::{
+    fcntl::OFlag,
+    sys::stat::Mode,
+    unistd::{Pid, mkfifo},
+};
 
 use crate::criu;
 
@@ -28,10 +32,14 @@ ghost-limit 8192G
 network-lock nftables
 manage-cgroups=ignore
 verbosity=2
+action-script ./hold.sh
 ";
 
-/// CRIU runs this at each stage. After the dump it waits at the FIFO, while the links that it made to deleted files still exist.
-const HOLD_SCRIPT: &str = "#!/bin/sh\n[ \"$CRTOOLS_SCRIPT_ACTION\" != post-dump ] || read -r _ <hold || true\n";
+/// CRIU runs this at each stage, and so waits at the FIFO twice: after a dump, while the links that it made to
+/// deleted files still exist, and after a restore, before the job runs.
+const HOLD_SCRIPT: &str = "#!/bin/sh
+case $CRTOOLS_SCRIPT_ACTION in post-dump | pre-resume) read -r _ <hold || true ;; esac
+";
 
 pub struct Runc {
     dir: PathBuf,
@@ -42,6 +50,9 @@ pub struct Invocation {
     child: Child,
     log: PathBuf,
     criu_log: PathBuf,
+    hold_path: PathBuf,
+    /// While this is open, CRIU waits.
+    hold: Option<File>,
 }
 
 impl Runc {
@@ -76,8 +87,11 @@ impl Runc {
         Ok(runc)
     }
 
-    fn criu_command(&self, verb: &str, options: &str) -> Result<Command> {
-        fs::write(self.dir.join(CRIU_CONFIG), format!("{CRIU_OPTIONS}{options}"))?;
+    fn criu_command(&self, verb: &str) -> Result<Command> {
+        fs::write(self.dir.join(CRIU_CONFIG), CRIU_OPTIONS)?;
+        fs::write(self.work().join("hold.sh"), HOLD_SCRIPT)?;
+        fs::set_permissions(self.work().join("hold.sh"), Permissions::from_mode(0o755))?;
+        mkfifo(&self.work().join("hold"), Mode::S_IRUSR | Mode::S_IWUSR)?;
         let mut runc = self.command(verb)?;
         runc.arg("--image-path").arg(self.images()).arg("--work-path").arg(self.work());
         runc.args(["--tcp-established", "--file-locks", "--ext-unix-sk"]);
@@ -88,7 +102,13 @@ impl Runc {
         let log = self.dir.join("runc.log");
         if_found(fs::remove_file(&log))?;
         let child = runc.arg(CONTAINER).spawn().context("cannot start runc")?;
-        Ok(Invocation { child, log, criu_log: self.work().join(criu_log) })
+        Ok(Invocation {
+            child,
+            log,
+            criu_log: self.work().join(criu_log),
+            hold_path: self.work().join("hold"),
+            hold: None,
+        })
     }
 
     fn launch(&self, mut runc: Command, [stdout, stderr]: [File; 2]) -> Result<Invocation> {
@@ -103,17 +123,14 @@ impl Runc {
     }
 
     pub fn restore(&self, output: [File; 2], lazily: bool) -> Result<Invocation> {
-        let mut runc = self.criu_command("restore", "")?;
+        let mut runc = self.criu_command("restore")?;
         runc.args(lazily.then_some("--lazy-pages"));
         self.launch(runc, output)
     }
 
-    /// The container must be frozen, and stays so. CRIU waits at the FIFO `hold` in its working folder before it ends.
+    /// The container must be frozen, and stays so.
     pub fn dump(&self) -> Result<Invocation> {
-        let script = self.work().join("hold.sh");
-        fs::write(&script, HOLD_SCRIPT)?;
-        fs::set_permissions(script, Permissions::from_mode(0o755))?;
-        let mut runc = self.criu_command("checkpoint", "action-script ./hold.sh\n")?;
+        let mut runc = self.criu_command("checkpoint")?;
         runc.arg("--leave-running");
         self.spawn(runc, "dump.log")
     }
@@ -129,16 +146,20 @@ impl Invocation {
         !matches!(self.child.try_wait(), Ok(None))
     }
 
+    /// Whether CRIU has done its work and waits, which it then does until [`Invocation::finish`].
+    pub fn is_held(&mut self) -> bool {
+        // Opening a FIFO for writing succeeds only once it has a reader.
+        let open = || File::options().write(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(&self.hold_path).ok();
+        self.hold = self.hold.take().or_else(open);
+        self.hold.is_some()
+    }
+
     /// Waits for runc, unless `carry_on` fails first. A failure quotes CRIU's cause where there is one, or else runc's.
     pub fn finish(mut self, limit: Duration, carry_on: impl Fn() -> Result<()>) -> Result<()> {
+        self.hold = None;
         let exited = wait_until(limit, || carry_on().map(|()| self.has_exited()));
-        if !matches!(exited, Ok(true)) {
-            self.child.kill()?;
-        }
+        ensure!(exited?, "runc did not finish within {limit:?}");
         let status = self.child.wait()?;
-        if !exited? {
-            bail!("runc did not finish within {limit:?}");
-        }
         if status.success() {
             return Ok(());
         }
@@ -153,5 +174,12 @@ impl Invocation {
             Some(message) => bail!("runc says: {message}"),
             None => bail!("runc ended with {status}"),
         }
+    }
+}
+
+impl Drop for Invocation {
+    /// A runc that was given up on must not go on to start the job.
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }

@@ -1,0 +1,203 @@
+//! One `opcenter local`, in a folder of its own.
+
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+    process::{Child, Command, Output},
+};
+
+use afloat_cloud_local::Layout;
+use afloat_linux::process::detach;
+use afloat_model::local::LocalResources;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use serde::de::DeserializeOwned;
+use tempfile::TempDir;
+
+use crate::{JobHandle, eventually, job_file, leaks, minio, processes, program, scratch_dir, until};
+
+pub struct Deployment {
+    scratch: TempDir,
+    pub dir: PathBuf,
+    opcenter: parking_lot::Mutex<Option<Child>>,
+    /// As `DIR/env` has it.
+    pub env: HashMap<String, String>,
+    jobs: parking_lot::Mutex<Vec<String>>,
+}
+
+impl Deployment {
+    pub fn start() -> Self {
+        Self::with_config("{}")
+    }
+
+    pub fn with_config(yaml: &str) -> Self {
+        Self::in_folder(scratch_dir(), "state", yaml)
+    }
+
+    pub fn in_folder(scratch: TempDir, name: &str, config: &str) -> Self {
+        fs::write(scratch.path().join("config.yaml"), config).expect("the scratch folder is writable");
+        let (dir, env) = (scratch.path().join(name), HashMap::new());
+        let mut deployment = Self { scratch, dir, env, opcenter: Default::default(), jobs: Default::default() };
+        deployment.env = deployment.launch();
+        deployment
+    }
+
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    fn launch(&self) -> HashMap<String, String> {
+        let (env, log) = (self.dir.join("env"), self.scratch().join("opcenter.log"));
+        let _ = fs::remove_file(&env);
+        let mut command = Command::new(program("opcenter"));
+        command.args(["local", "--dir"]).arg(&self.dir).arg("--config").arg(self.scratch().join("config.yaml"));
+        command
+            .env_clear()
+            .envs(minio::AWS_ENV)
+            .envs(std::env::var_os("AFLOAT_TOOLS").map(|tools| ("AFLOAT_TOOLS", tools)));
+        let mut opcenter = self.opcenter.lock();
+        let child =
+            opcenter.insert(detach(&mut command, &log).and_then(|it| Ok(it.spawn()?)).expect("opcenter starts"));
+        let text = eventually("opcenter to be ready", || {
+            assert!(
+                matches!(child.try_wait(), Ok(None)),
+                "opcenter has exited: {}",
+                fs::read_to_string(&log).unwrap_or_default()
+            );
+            fs::read_to_string(&env).ok()
+        });
+        let pairs = text.lines().filter_map(|line| line.strip_prefix("export ")?.split_once('='));
+        pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+    }
+
+    /// Starts it again with the same command.
+    pub fn restart(&self) {
+        assert_eq!(self.launch(), self.env, "the address and the token survive a restart");
+    }
+
+    /// Signals opcenter, and waits until it has exited. Returns whether it did so with success.
+    pub fn signal(&self, signal: Signal) -> bool {
+        let Some(mut child) = self.opcenter.lock().take() else { return false };
+        let _ = kill(Pid::from_raw(child.id() as i32), signal);
+        child.wait().is_ok_and(|status| status.success())
+    }
+
+    pub fn crash_and_restart(&self) {
+        self.signal(Signal::SIGKILL);
+        self.restart();
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut afloat = Command::new(program("afloat"));
+        afloat.env_clear().envs(&self.env).args(args).current_dir(self.scratch());
+        afloat
+    }
+
+    pub fn try_afloat(&self, args: &[&str]) -> Output {
+        self.command(args).output().expect("afloat starts")
+    }
+
+    #[track_caller]
+    pub fn afloat(&self, args: &[&str]) -> String {
+        let output = self.try_afloat(args);
+        assert!(output.status.success(), "afloat {args:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    /// What it says on stderr as it fails.
+    #[track_caller]
+    pub fn refusal(&self, args: &[&str]) -> String {
+        let output = self.try_afloat(args);
+        assert!(!output.status.success(), "afloat {args:?} succeeded");
+        String::from_utf8_lossy(&output.stderr).into_owned()
+    }
+
+    #[track_caller]
+    pub fn json<T: DeserializeOwned>(&self, args: &[&str]) -> T {
+        serde_json::from_str(&self.afloat(&[args, &["--json"]].concat())).expect("the output has its documented form")
+    }
+
+    /// Changes the local cloud's settings, written as `name=value name=value`.
+    pub fn set(&self, settings: &str) {
+        self.afloat(&["local", "settings"].into_iter().chain(settings.split(' ')).collect::<Vec<_>>());
+    }
+
+    pub fn resources(&self) -> LocalResources {
+        self.json(&["local", "resources"])
+    }
+
+    #[track_caller]
+    pub fn submit(&self, options: &[&str], command: &[&str]) -> JobHandle<'_> {
+        let id = self.afloat(&[&["submit"], options, &["--"], command].concat()).trim_end().to_owned();
+        self.jobs.lock().push(id.clone());
+        JobHandle { deployment: self, id }
+    }
+
+    /// Sends one of `tests/jobs` along with the command.
+    #[track_caller]
+    pub fn submit_file(&self, name: &str, options: &[&str], command: &[&str]) -> JobHandle<'_> {
+        self.submit(&[&["--file", &job_file(name)], options].concat(), command)
+    }
+
+    pub fn cloud(&self) -> Layout {
+        Layout::create(&self.dir.join("cloud")).expect("the cloud's folder exists")
+    }
+
+    /// The processes on this deployment's instances whose command lines begin so.
+    pub fn processes(&self, matches: impl Fn(&str) -> bool) -> Vec<Pid> {
+        let mut pids = self.cloud().cgroup.processes();
+        pids.retain(|pid| matches(&processes::read(*pid, "cmdline")));
+        pids
+    }
+
+    pub fn agents(&self) -> Vec<Pid> {
+        self.processes(|command| command.contains("host-agent run"))
+    }
+
+    pub fn keepers(&self) -> Vec<Pid> {
+        self.processes(|command| command.starts_with("afloat-keeper"))
+    }
+
+    pub fn cloud_process(&self) -> Option<Pid> {
+        processes::naming(&self.dir).into_iter().find(|pid| processes::read(*pid, "cmdline").contains(" local-cloud "))
+    }
+
+    /// Checks that the jobs, which must all be final, have left nothing; and then that stopping leaves nothing either.
+    pub fn finish(self) {
+        until("every instance and volume to be released", || self.resources() == LocalResources::default());
+        leaks::assert_none(|| leaks::of_jobs(&self));
+        assert!(self.signal(Signal::SIGTERM), "opcenter stops cleanly");
+        leaks::assert_none(|| leaks::after_stop(&self));
+    }
+
+    fn print_evidence(&self) {
+        for job in self.jobs.lock().iter().filter(|_| self.opcenter.lock().is_some()) {
+            eprintln!("--- events of {job}\n{}", String::from_utf8_lossy(&self.try_afloat(&["events", job]).stdout));
+        }
+        let consoles =
+            fs::read_dir(self.dir.join("cloud/logs")).into_iter().flatten().flatten().map(|entry| entry.path());
+        for log in [self.scratch().join("opcenter.log"), self.dir.join("cloud/cloud.log")].into_iter().chain(consoles) {
+            let text = fs::read_to_string(&log).unwrap_or_default();
+            let lines: Vec<&str> = text.lines().collect();
+            eprintln!("--- {}\n{}", log.display(), lines[lines.len().saturating_sub(25)..].join("\n"));
+        }
+    }
+}
+
+impl Drop for Deployment {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.print_evidence();
+        }
+        // Whatever state a failed test left it in: SIGTERM has the cloud cut its instances' power, and Postgres exit.
+        self.signal(Signal::SIGKILL);
+        let left = || processes::naming(&self.dir);
+        for pid in left() {
+            let _ = kill(pid, Signal::SIGTERM);
+        }
+        let _ = afloat_linux::process::wait_until(std::time::Duration::from_secs(60), || Ok(left().is_empty()));
+    }
+}

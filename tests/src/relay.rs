@@ -1,0 +1,76 @@
+//! Stands between an agent and a server on loopback, to slow the server's replies or cut it off.
+
+use std::{
+    io::{self, Read, Write},
+    net::{Shutdown, TcpListener, TcpStream},
+    sync::{Arc, Weak},
+    thread,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+
+#[derive(Clone, Copy, Default)]
+struct Conditions {
+    /// For each connection.
+    reply_bytes_per_second: Option<u64>,
+    cut: bool,
+}
+
+pub struct Relay {
+    pub port: u16,
+    conditions: Arc<Mutex<Conditions>>,
+}
+
+impl Relay {
+    pub fn to(server: u16) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").expect("loopback has a free port");
+        let relay = Self { port: listener.local_addr().expect("it is bound").port(), conditions: Arc::default() };
+        let conditions = Arc::downgrade(&relay.conditions);
+        thread::spawn(move || {
+            for client in listener.incoming().flatten().take_while(|_| conditions.strong_count() > 0) {
+                let conditions = conditions.clone();
+                thread::spawn(move || -> io::Result<()> {
+                    let server = TcpStream::connect(("127.0.0.1", server))?;
+                    [&client, &server].iter().try_for_each(|stream| stream.set_nodelay(true))?;
+                    thread::scope(|scope| {
+                        scope.spawn(|| pass(&client, &server, &conditions, false));
+                        pass(&server, &client, &conditions, true);
+                    });
+                    Ok(())
+                });
+            }
+        });
+        relay
+    }
+
+    pub fn limit_replies(&self, bytes_per_second: Option<u64>) {
+        self.conditions.lock().reply_bytes_per_second = bytes_per_second;
+    }
+
+    pub fn cut(&self, cut: bool) {
+        self.conditions.lock().cut = cut;
+    }
+}
+
+fn pass(mut from: &TcpStream, mut to: &TcpStream, conditions: &Weak<Mutex<Conditions>>, is_reply: bool) {
+    let mut buffer = vec![0; 64 << 10];
+    while let (Ok(len @ 1..), Some(conditions)) = (from.read(&mut buffer), conditions.upgrade()) {
+        let Conditions { reply_bytes_per_second, cut } = *conditions.lock();
+        if cut || to.write_all(&buffer[..len]).is_err() {
+            break;
+        }
+        if let Some(rate) = reply_bytes_per_second.filter(|_| is_reply) {
+            thread::sleep(Duration::from_secs_f64(len as f64 / rate as f64));
+        }
+    }
+    let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
+}
+
+impl Drop for Relay {
+    /// Wakes the listening thread, so that it ends.
+    fn drop(&mut self) {
+        self.conditions = Arc::default();
+        let _ = TcpStream::connect(("127.0.0.1", self.port));
+    }
+}
