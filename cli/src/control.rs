@@ -32,9 +32,20 @@ pub async fn checkpoint(client: &Client, id: &str, format: Format) -> Result<()>
 }
 
 fn report(job: &Job, format: Format) -> Result<()> {
-    print::either(format, job, || {
-        format!("Job {} is {}. {}", job.id, job.state, job.reason.as_deref().unwrap_or_default())
-    })
+    let place = job.host_id.as_ref().map(|host| format!(" on host {host}")).unwrap_or_default();
+    let reason = job.reason.as_ref().map(|reason| format!(" {reason}")).unwrap_or_default();
+    print::either(format, job, || format!("Job {} is {}{place}.{reason}", job.id, job.state))
+}
+
+fn report_unless_failed(job: &Job, format: Format) -> Result<()> {
+    ensure!(
+        !matches!(job.state, JobState::Failed | JobState::Cancelled),
+        "job {} is {}. {}",
+        job.id,
+        job.state,
+        why_not(job)
+    );
+    report(job, format)
 }
 
 fn why_not(job: &Job) -> &str {
@@ -63,7 +74,7 @@ pub async fn suspend(client: &Client, id: &str, wait: bool, format: Format) -> R
 
 pub async fn resume(client: &Client, id: &str, wait: bool, format: Format) -> Result<()> {
     let done = |job: &Job| !wait || job.state == JobState::Running || job.intent != Intent::Run;
-    report(&watch(client, client.resume(id).await?, done).await?, format)
+    report_unless_failed(&watch(client, client.resume(id).await?, done).await?, format)
 }
 
 pub async fn migrate(client: &Client, id: &str, wait: bool, format: Format) -> Result<()> {
@@ -75,5 +86,5 @@ pub async fn migrate(client: &Client, id: &str, wait: bool, format: Format) -> R
         "job {id} has not moved. {}",
         why_not(&job)
     );
-    report(&job, format)
+    report_unless_failed(&job, format)
 }

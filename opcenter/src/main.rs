@@ -29,7 +29,7 @@ enum Cli {
         /// The folder for all state; it is created if need be
         #[arg(long)]
         dir: PathBuf,
-        /// The API's address [default: the one used last time, or a free port on 127.0.0.1]
+        /// The API's address [default: a free port on 127.0.0.1, which is kept across restarts]
         #[arg(long)]
         listen: Option<SocketAddr>,
         /// A configuration file, for stores and deadlines

@@ -160,6 +160,7 @@ pub async fn register(app: &App, registration: &Registration) -> Result<()> {
         ((), Some(clock.now))
     };
     change_host(app, host_id, register).await?;
+    db::hosts::redeem_join_token(&app.pool, registration).await?;
     mismatch.map_or(Ok(()), |mismatch| Err(Refusal(format!("host {host_id} is refused: {mismatch}")).into()))
 }
 

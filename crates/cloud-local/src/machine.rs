@@ -94,7 +94,9 @@ impl Machine {
 
 /// A power cut: nothing gets to say or save anything more, and the disk is wiped. Safe to repeat.
 pub fn cut_power(cloud: &Cloud, instance: &Instance, machine: &mut Option<Machine>) -> Result<()> {
-    // Without a link the job cannot act on what it sees of its last moments. There is none if the boot failed early.
+    // First of all, or a job could fail of its last moments, and have that stored as its result.
+    instance.cgroup.halt();
+    // There is no link if the boot failed early.
     let _ = cloud.router.disconnect(instance.port);
     cloud.volumes.lock().cut_power(instance);
     if let Some(machine) = machine {

@@ -127,6 +127,8 @@ impl Provider for LocalProvider {
         let program = spec.command.first().map_or("", String::as_str);
         let advice = if spec.files.iter().any(|file| file.name == program) {
             format!("to run the job's own file, write ./{program}")
+        } else if program.contains(' ') {
+            "to run a line of shell, write sh -c '…'".to_owned()
         } else if program.contains('/') {
             "a job sees only the host's system folders, so send your own programs with --file".to_owned()
         } else {

@@ -72,9 +72,16 @@ impl Volumes {
         // Sparse, so it costs only what is written. ext4, on which it may lie, allows no larger file.
         const LARGEST: u64 = 15 << 40;
         let id = format!("vol-{:012x}", rand::random::<u64>() >> 16);
-        File::create(self.image(&id))?.set_len(request.size.0.min(LARGEST))?;
+        let (image, len) = (self.image(&id), request.size.0.min(LARGEST));
         let volume = Volume { id: id.clone(), deployment, request, attachment: None };
-        replace_durably(&self.image(&id).with_extension("json"), &serde_json::to_vec(&volume)?)?;
+        let make = || {
+            File::create(&image)?.set_len(len)?;
+            replace_durably(&image.with_extension("json"), &serde_json::to_vec(&volume)?)
+        };
+        if let Err(error) = make() {
+            if_found(fs::remove_file(&image))?;
+            bail!(CloudError::Unavailable(format!("cannot make a volume in {}: {error:#}", self.folder.display())));
+        }
         self.all.insert(id.clone(), volume);
         Ok(id)
     }

@@ -45,7 +45,7 @@ impl Cgroup {
         *UNIFIED
     }
 
-    fn folder(&self, controller: &str) -> PathBuf {
+    pub fn folder(&self, controller: &str) -> PathBuf {
         Path::new(ROOT).join(if *UNIFIED { "" } else { controller }).join(&self.0[1..])
     }
 
@@ -136,17 +136,29 @@ impl Cgroup {
         thaw(&self.folder("freezer"))
     }
 
+    /// Stops everything here and below where it is, so that none of it can react to what is done next.
+    pub fn halt(&self) {
+        self.signal(Signal::SIGSTOP);
+    }
+
+    /// False if there is no process.
+    fn signal(&self, signal: Signal) -> bool {
+        let processes = self.processes();
+        for process in &processes {
+            // It may have exited since it was listed.
+            let _ = kill(*process, signal);
+        }
+        !processes.is_empty()
+    }
+
     /// Kills everything here and below, and confirms that it is gone.
     pub fn kill(&self, limit: Duration) -> Result<()> {
+        self.halt();
         let empty = wait_until(limit, || {
-            let processes = self.processes();
-            for process in &processes {
-                // It may have exited since it was listed.
-                let _ = kill(*process, Signal::SIGKILL);
-            }
+            let any = self.signal(Signal::SIGKILL);
             // Under v1 a frozen process dies only once it is thawed. With the signal pending it runs no more of its own code.
             subtree(&self.folder("freezer")).iter().try_for_each(|group| thaw(group))?;
-            Ok(processes.is_empty())
+            Ok(!any)
         })?;
         ensure!(empty, "processes in cgroup {} survive SIGKILL after {limit:?}", self.0);
         Ok(())

@@ -15,6 +15,9 @@ const AUTOCLEAR: u32 = 4;
 /// Keeps the data out of a second page cache. The kernel drops the flag where the file system cannot do it.
 const DIRECT_IO: u32 = 16;
 
+/// A position in a folder's listing is a hash of a name. With one seed for all, it means the same on the next host.
+const HASH_SEED: &str = "af10a700-0000-4000-8000-000000000001";
+
 pub struct LoopDevice {
     handle: File,
     name: String,
@@ -68,6 +71,9 @@ impl LoopDevice {
 pub fn format_ext4(device: &Path, options: &[&str]) -> Result<()> {
     let mut mkfs = tools::command("mkfs.ext4")?;
     mkfs.args(["-q", "-F", "-b", "4096", "-I", "256", "-m", "0", "-O", "^resize_inode,sparse_super2"]);
-    mkfs.args(["-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1,num_backup_sb=1"]);
+    mkfs.args([
+        "-E",
+        &format!("nodiscard,lazy_itable_init=1,lazy_journal_init=1,num_backup_sb=1,hash_seed={HASH_SEED}"),
+    ]);
     process::run(mkfs.args(options).arg(device)).map(drop)
 }

@@ -216,6 +216,8 @@ pub enum FailureKind {
     StoreUnavailable,
     /// The host got a notice before the job ran or finished restoring.
     Noticed,
+    /// The host or its agent is at fault, which says nothing about the job or its checkpoint.
+    Host,
     Other,
 }
 

@@ -55,11 +55,20 @@ pub enum VolumeCall {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum VolumeOutcome {
-    Created { cloud_id: String },
-    Attached { to: Target, device: String },
-    Detached { from: Target },
+    Created {
+        cloud_id: String,
+    },
+    Attached {
+        to: Target,
+        device: String,
+    },
+    Detached {
+        from: Target,
+    },
     Deleted,
     Pending,
+    /// Nothing was done.
+    Refused(String),
     Unknown(String),
 }
 
@@ -144,7 +153,10 @@ impl Volume {
                 self.enter(VolumePhase::Available, now);
             }
             (VolumeOutcome::Deleted, _) => self.enter(VolumePhase::Deleted, now),
-            (VolumeOutcome::Unknown(error), _) => self.cloud_error = Some(error),
+            (VolumeOutcome::Refused(_), VolumePhase::Creating) if self.released => {
+                self.enter(VolumePhase::Deleted, now)
+            }
+            (VolumeOutcome::Refused(error) | VolumeOutcome::Unknown(error), _) => self.cloud_error = Some(error),
             _ => {}
         }
     }

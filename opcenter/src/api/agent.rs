@@ -40,7 +40,7 @@ pub fn routes() -> Router<Arc<App>> {
 
 /// The body is small, since anyone can send one.
 async fn register(State(app): AppState, Body(registration): Body<Registration, { 64 * KIB }>) -> Result<Json<()>> {
-    if !db::hosts::redeem_join_token(&app.pool, &registration).await? {
+    if !db::hosts::may_register(&app.pool, &registration).await? {
         return Err(ApiError::new(StatusCode::UNAUTHORIZED, "the join token is wrong, or has been used"));
     }
     Ok(Json(transitions::register(&app, &registration).await?))

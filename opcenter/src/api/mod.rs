@@ -33,7 +33,7 @@ const LONG_POLL: Duration = Duration::from_secs(20);
 #[openapi(
     info(title = "Afloat", description = "Runs unmodified programs on spot instances."),
     security(("token" = [])),
-    components(schemas(afloat_model::checkpoint::Stream))
+    components(schemas(afloat_model::api::Problem, afloat_model::checkpoint::Stream))
 )]
 struct Document;
 

@@ -44,15 +44,24 @@ pub async fn join_token(db: &PgPool, id: &HostId) -> Result<Option<String>> {
     sqlx::query_scalar("select join_token from host where id = $1").bind(id.as_str()).fetch_one(db).await
 }
 
-/// Trades the join token for the agent's credential, once. True also for a repeat with the same credential.
-pub async fn redeem_join_token(db: &PgPool, registration: &Registration) -> Result<bool> {
+/// True for the host's join token, and for a repeat by the agent that has traded it.
+pub async fn may_register(db: &PgPool, registration: &Registration) -> Result<bool> {
     let query = sqlx::query(
-        "update host set join_token = null, credential_sha256 = $3, agent_version = $4
+        "select from host
          where id = $1 and not gone and (sha256(convert_to(join_token, 'UTF8')) = $2 or credential_sha256 = $3)",
     );
     let query = query.bind(registration.host_id.as_str()).bind(digest(&registration.join_token));
-    let done = query.bind(digest(&registration.credential)).bind(&registration.agent_version).execute(db).await?;
-    Ok(done.rows_affected() == 1)
+    Ok(query.bind(digest(&registration.credential)).fetch_optional(db).await?.is_some())
+}
+
+/// Trades the join token for the agent's credential. Only the first trade counts.
+pub async fn redeem_join_token(db: &PgPool, registration: &Registration) -> Result<()> {
+    let query = sqlx::query(
+        "update host set join_token = null, credential_sha256 = $2, agent_version = $3
+         where id = $1 and join_token is not null",
+    );
+    let query = query.bind(registration.host_id.as_str()).bind(digest(&registration.credential));
+    query.bind(&registration.agent_version).execute(db).await.map(drop)
 }
 
 pub async fn by_credential(db: &PgPool, credential: &str) -> Result<Option<Host>> {

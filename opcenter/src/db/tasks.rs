@@ -122,11 +122,11 @@ pub async fn mark_purged(db: &PgPool, id: &TaskId) -> Result<()> {
     sqlx::query("delete from store_purge where id = $1").bind(id.as_str()).execute(db).await.map(drop)
 }
 
-/// Live attempts, other than those whose checkpoints fail.
-pub async fn count_savable(db: &PgPool) -> Result<i64> {
-    let query = sqlx::query_scalar(
-        "select count(*) from attempt join task on task.id = task_id
-         where live and (task.record ->> 'at_risk' is null or task.record -> 'at_risk' ->> 'forecast' is not null)",
+/// Counts the live attempts, and those of them that have failed to take a checkpoint since then.
+pub async fn count_unsaved(db: &PgPool, since: Time) -> Result<(i64, i64)> {
+    let query = sqlx::query_as(
+        "select count(*), count(*) filter (where (task.record ->> 'checkpoint_failed_at')::timestamptz > $1)
+         from attempt join task on task.id = task_id where live",
     );
-    query.fetch_one(db).await
+    query.bind(since).fetch_one(db).await
 }

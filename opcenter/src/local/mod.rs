@@ -16,7 +16,7 @@ use afloat_linux::{
     files::{if_found, replace, replace_durably, try_lock},
     process::wait_until,
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sqlx::PgPool;
 use tokio::{net::TcpListener, task::block_in_place};
 use tracing::{info, warn};
@@ -86,10 +86,7 @@ async fn serve(
     publish_env(dir, address, &token)?;
     info!("ready on http://{address}. To use it: source {}", dir.join("env").display());
 
-    tokio::select! {
-        () = signals.next() => {}
-        () = keep_running(&cloud) => {}
-    }
+    signals.next().await;
     tokio::select! {
         () = signals.next() => warn!("stopping at once: jobs will go back to their last checkpoints"),
         saved = tokio::time::timeout(EVACUATION, evacuate(&pool, &cloud)) => {
@@ -102,27 +99,19 @@ async fn serve(
     Ok(())
 }
 
-async fn keep_running(cloud: &LocalProvider) {
-    loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        if !cloud.is_running().await {
-            warn!("the local cloud has died, and is started again");
-            cloud.start().await.unwrap_or_else(|error| warn!("{error:#}"));
-        }
-    }
-}
-
 /// Has every job take a last checkpoint, from which the next start carries on.
 async fn evacuate(pool: &PgPool, cloud: &LocalProvider) -> Result<()> {
+    let since = db::deployment::clock(pool).await?.now;
     cloud.evacuate().await?;
-    let mut announced = false;
-    while db::tasks::count_savable(pool).await? > 0 {
-        if !std::mem::replace(&mut announced, true) {
-            info!("saving the running jobs before stopping; signal again to stop at once");
+    info!("saving any running jobs before stopping; signal again to stop at once");
+    loop {
+        let (live, failing) = db::tasks::count_unsaved(pool, since).await?;
+        if live == failing {
+            ensure!(failing == 0, "{failing} jobs cannot be checkpointed");
+            return Ok(());
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
-    Ok(())
 }
 
 /// Prefers the last address, so that shells which have read `env` keep working after a restart.

@@ -56,7 +56,7 @@ pub async fn host(app: &App, id: &HostId) -> Result<Duration> {
 }
 
 async fn launch(app: &App, host: Host) -> Result<HostOutcome> {
-    // Without a token the agent is just registering, and that records the instance.
+    // The token is erased only after the agent has registered, and that has recorded the instance.
     let Some(join_token) = db::hosts::join_token(&app.pool, &host.id).await? else { return Ok(HostOutcome::Pending) };
     let request = LaunchRequest { host_id: host.id, task_id: host.rented_for, pool: host.offering.pool, join_token };
     Ok(match bounded(app.provider.launch(&request)).await {
@@ -77,12 +77,13 @@ pub async fn volume(app: &App, id: &VolumeId) -> Result<Duration> {
         None => (None, None),
     };
     let Some((call, volume)) = change_volume(app, id, plan).await? else { return Ok(Duration::ZERO) };
-    let outcome = bounded(call_for_volume(app, call, volume))
-        .await
-        .unwrap_or_else(|error| VolumeOutcome::Unknown(error.to_string()));
+    let outcome = bounded(call_for_volume(app, call, volume)).await.unwrap_or_else(|error| match error {
+        CloudError::Unavailable(cause) | CloudError::Refused(cause) => VolumeOutcome::Refused(cause),
+        CloudError::Unknown(cause) => VolumeOutcome::Unknown(cause),
+    });
     let pause = match outcome {
         VolumeOutcome::Pending => app.provider.pace().poll,
-        VolumeOutcome::Unknown(_) => app.provider.pace().retry,
+        VolumeOutcome::Refused(_) | VolumeOutcome::Unknown(_) => app.provider.pace().retry,
         _ => Duration::ZERO,
     };
     change_volume(app, id, |volume, clock| (volume.apply(outcome, clock.now), Some(clock.now))).await?;

@@ -42,6 +42,12 @@ pub fn start(app: &Arc<App>) -> JoinSet<()> {
     loops.spawn(every(second * 600, app, "forget refused launches", |app| async move {
         Ok(db::hosts::forget_never_launched(&app.pool).await?)
     }));
+    loops.spawn(every(second, app, "restart the local cloud", |app| async move {
+        match &app.local_cloud {
+            Some(cloud) if !cloud.is_running().await => cloud.start().await,
+            _ => Ok(()),
+        }
+    }));
     let app = app.clone();
     loops.spawn(async move { app.wakeups.relay(&app.pool).await });
     loops

@@ -115,23 +115,30 @@ impl Step<'_> {
             return Ok(Some(device.to_owned()));
         }
 
-        let after = |timeout| Some(self.clock.deadline(volume.since, timeout));
-        let attaching = matches!(&volume.phase, VolumePhase::Attaching { to } if to.host_id == host.id);
-        let (mut what, deadline) = match (&volume.phase, volume.holder()) {
-            (VolumePhase::Creating, _) => ("the checkpoint volume to be created".to_owned(), None),
-            (_, Some(holder)) if !attaching => {
-                (format!("the checkpoint volume to detach from host {holder}"), after(self.policy.detach_timeout))
-            }
-            _ => (format!("the checkpoint volume to attach to host {}", host.id), after(self.policy.attach_timeout)),
+        let since = volume.since.max(host.launched_at.unwrap_or(self.now));
+        let leaving = volume.holder().filter(|holder| **holder != host.id);
+        let (mut what, deadline) = match (&volume.phase, leaving) {
+            (_, Some(holder)) => (
+                format!("the checkpoint volume to detach from host {holder}"),
+                self.clock.deadline(volume.since, self.policy.detach_timeout),
+            ),
+            (VolumePhase::Creating, _) => (
+                "the checkpoint volume to be created".to_owned(),
+                self.clock.deadline(since, self.policy.attach_timeout),
+            ),
+            _ => (
+                format!("the checkpoint volume to attach to host {}", host.id),
+                self.clock.deadline(since, self.policy.attach_timeout),
+            ),
         };
         if let Some(error) = &volume.cloud_error {
             what = format!("{what}: {error}");
         }
-        if attaching && deadline.is_some_and(|deadline| deadline <= self.now) {
-            let fault = format!("the checkpoint volume did not attach within {}", self.policy.attach_timeout);
+        if leaving.is_none() && deadline <= self.now {
+            let fault = format!("the job waited {} for {what}", self.policy.attach_timeout);
             self.release_host(&host.id, Some(fault));
         }
-        Err(Wait { state: JobState::Provisioning, what, deadline })
+        Err(Wait { state: JobState::Provisioning, what, deadline: Some(deadline) })
     }
 
     fn assign(&mut self, host_id: HostId, device: Option<String>) {

@@ -29,7 +29,7 @@ impl Step<'_> {
             .is_some_and(|attempt| attempt.phase == AttemptPhase::Running && attempt.directive != Directive::Stop);
         match command {
             Command::Cancel if intent == Intent::Cancel => {}
-            _ if state.is_final() => return refuse("it has already ended"),
+            _ if state.is_final() => return Err(Refusal(format!("job {} has already ended, as {state}", task.job_id))),
             Command::Cancel => self.intend(Intent::Cancel, Kind::CancelRequested, "Asked to cancel."),
             _ if task.outcome.is_some() || intent == Intent::Cancel => return refuse("it is ending"),
             Command::Suspend if intent == Intent::Suspend => {}

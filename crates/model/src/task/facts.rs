@@ -46,6 +46,7 @@ impl Step<'_> {
                     .with("downtime_seconds", downtime);
             }
             Fact::Restored { seconds } => {
+                self.view.task.failed_attempts = 0;
                 self.enter(AttemptPhase::Running);
                 self.view.task.tenancies.iter_mut().for_each(|tenancy| tenancy.used |= tenancy.host_id == *host);
                 let message = format!("The restore on host {host} is complete, after {}.", about(seconds));
@@ -122,7 +123,8 @@ impl Step<'_> {
         } else if let Some(Checkpoint { info, failed_restores, .. }) = newest {
             let (number, size) = (info.id.number, Size(info.size_bytes));
             self.roll_back(info.output, info.run_seconds, &format!("goes back to checkpoint {number}"));
-            self.begin(Begin::Restore { checkpoint: info.id, eager: failed_restores > 0 }, AttemptPhase::Restoring);
+            let eager = failed_restores > 0 || self.view.task.failed_attempts > 0;
+            self.begin(Begin::Restore { checkpoint: info.id, eager }, AttemptPhase::Restoring);
             let message = format!("Host {host} is restoring checkpoint {number} ({size}).");
             self.emit(Kind::RestoreStarted, message).on(host).with("checkpoint", number);
         } else if last_begun.is_some() && !self.view.spec.rerun {
@@ -161,7 +163,7 @@ impl Step<'_> {
         if number <= task.newest_checkpoint {
             return;
         }
-        (task.newest_checkpoint, task.failed_attempts) = (number, 0);
+        (task.newest_checkpoint, task.failed_attempts, task.own_failures) = (number, 0, 0);
         let (size, written) = (Size(info.size_bytes), Size(info.written_bytes));
         let mut message =
             format!("Checkpoint {number} {how}: {size}, {written} written in {}", about(info.duration_seconds));
@@ -185,6 +187,7 @@ impl Step<'_> {
         let cause = cause.trim_end_matches('.');
         let task = &mut self.view.task;
         task.checkpoint_requests.answer(request, Err(cause.to_owned()));
+        task.checkpoint_failed_at = Some(self.now);
         let risk = Risk { reason: format!("The last checkpoint failed: {cause}."), forecast: None };
         let repeated = task.at_risk.replace(risk.clone()) == Some(risk);
         // Stopping the job now would lose its work, so the wish that needed this checkpoint is dropped.

@@ -104,6 +104,7 @@ impl Step<'_> {
         self.announce_hosts();
         self.announce_volume();
         self.bury_hosts();
+        self.replace_lost_volume();
         if self.view.attempt.is_none() && self.view.task.wants_host() {
             self.acquire();
         }

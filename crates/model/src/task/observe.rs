@@ -8,7 +8,7 @@ use crate::{
     placement::Cooldown,
     seconds_between,
     units::{Span, about},
-    volume::VolumePhase,
+    volume::{Volume, VolumePhase},
 };
 
 /// How long a task holds a bad experience against a pool.
@@ -49,7 +49,12 @@ impl Step<'_> {
                 self.view.task.volume_announced.attached_to = Some(host.clone());
             }
         }
-        if volume.phase == VolumePhase::Deleted && !volume.released && self.view.attempt.is_none() {
+    }
+
+    /// Only between attempts: one that is live may still end the job well.
+    pub(super) fn replace_lost_volume(&mut self) {
+        let lost = |volume: &&Volume| volume.phase == VolumePhase::Deleted && !volume.released;
+        if let (Some(volume), None) = (self.view.volume.as_ref().filter(lost), &self.view.attempt) {
             let message = format!("Volume {} has gone from the cloud, and the job's checkpoints with it.", volume.id);
             self.emit(Kind::VolumeLost, message);
             self.kept().for_each(|checkpoint| checkpoint.state = CheckpointState::Abandoned);
@@ -87,8 +92,9 @@ impl Step<'_> {
             }
             if had_attempt {
                 self.lose_attempt(&host, how);
-            } else if let (Some(fault), false) = (fault, tenancy.announced.contains(&HostNews::Ready)) {
-                // Without a limit, a broken host image would rent instances for ever.
+            }
+            if let Some(fault) = fault.filter(|_| self.view.task.wants_host()) {
+                // Unchecked, a broken host image would rent one instance after another.
                 self.count_failure(format!("Host {} could not be used: {fault}", host.id), true);
             }
         }

@@ -93,7 +93,11 @@ pub struct Task {
     pub floats: u32,
     /// When the job last stopped running, until it runs again.
     pub down_since: Option<Time>,
+    /// Failures of any kind since the job was last restored or checkpointed. They lengthen the pause before the next try.
     pub failed_attempts: u32,
+    /// Failures that the job itself may have caused, since its last checkpoint.
+    pub own_failures: u32,
+    pub checkpoint_failed_at: Option<Time>,
     pub not_before: Option<Backoff>,
     pub short_of_capacity: bool,
     pub experience: Experience,
@@ -131,6 +135,8 @@ impl Task {
             floats: 0,
             down_since: None,
             failed_attempts: 0,
+            own_failures: 0,
+            checkpoint_failed_at: None,
             not_before: None,
             short_of_capacity: false,
             experience: Experience::default(),

@@ -15,7 +15,8 @@ impl Step<'_> {
     pub(super) fn supervise(&mut self, attempt: Attempt) {
         let Some(host) = self.host(&attempt.host_id).cloned() else { return };
         let intent = self.view.task.intent;
-        let has_state = matches!(attempt.phase, AttemptPhase::Starting | AttemptPhase::Running);
+        // A restore may have ended without our knowing, so only its agent can tell whether there is work to save.
+        let has_state = attempt.phase != AttemptPhase::Preparing;
         let leaving = !host.has_future() || self.view.task.migrate_requested;
 
         // The replacement boots while the job runs on, or while a broken-off restore is being stopped.
@@ -153,12 +154,15 @@ impl Step<'_> {
         let Some(number) = attempt.restores().filter(|_| attempt.phase == AttemptPhase::Restoring) else {
             let message = format!("The attempt on host {host} failed: {cause}.");
             self.emit(Kind::AttemptFailed, message.clone()).on(host);
-            return self.count_failure(message, kind == FailureKind::StoreUnavailable);
+            let outside = attempt.begin.is_none() || kind == FailureKind::StoreUnavailable;
+            return self.count_failure(message, outside);
         };
         let message = format!("Checkpoint {number} could not be restored on host {host}: {cause}.");
         self.emit(Kind::RestoreFailed, message.clone()).on(host).with("checkpoint", number);
         match kind {
-            FailureKind::StoreUnavailable | FailureKind::Noticed => self.count_failure(message, true),
+            FailureKind::StoreUnavailable | FailureKind::Host | FailureKind::Noticed => {
+                self.count_failure(message, true)
+            }
             FailureKind::Incompatible => {
                 let Some(pool) = self.host(host).map(|host| host.offering.pool.clone()) else { return };
                 let cooldown = Cooldown { pool, until: self.now + MEMORY_OF_POOLS, cause: cause.to_owned() };
@@ -193,9 +197,10 @@ impl Step<'_> {
     pub(super) fn count_failure(&mut self, cause: String, outside: bool) {
         let task = &mut self.view.task;
         task.failed_attempts += 1;
-        let failures = task.failed_attempts;
         let worth_waiting = outside && task.last_begun.is_some() && task.outcome.is_none();
-        if failures < self.policy.attempt_tries || worth_waiting {
+        task.own_failures += u32::from(!worth_waiting);
+        let failures = task.failed_attempts;
+        if worth_waiting || task.own_failures < self.policy.attempt_tries {
             let pause = Span::seconds(((1 << failures.min(10)) / 2 - 1).min(300));
             task.not_before = Some(Backoff { until: self.now + pause, cause });
         } else if task.outcome.is_some() {
