@@ -12,7 +12,7 @@ use std::{
 
 use afloat_linux::{
     cgroup::Cgroup,
-    files::{SocketFolder, if_found, read_json, try_lock, write_json},
+    files::{SocketFolder, if_found, read_json, remove_tree, try_lock, write_json},
     tools,
 };
 use afloat_model::{
@@ -101,6 +101,12 @@ impl Mailbox {
         write_json(&self.dir.join("orders.json"), orders)?;
         ring(&self.dir);
         Ok(())
+    }
+
+    /// The orders go first, so that a half-removed mailbox is never adopted as an attempt yet to begin.
+    pub fn remove(&self) -> Result<()> {
+        if_found(fs::remove_file(self.dir.join("orders.json")))?;
+        remove_tree(&self.dir)
     }
 
     pub fn inputs(&self) -> Result<Vec<InputFile>> {

@@ -214,7 +214,7 @@ def timer():
 
 
 def listing():
-    folders = ["many", "/dev/shm/many"]
+    folders = ["many", "/usr/local/many"]
     for folder in folders:
         os.mkdir(folder)
         for number in range(STEPS * 60):

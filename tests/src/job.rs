@@ -115,7 +115,10 @@ impl JobHandle<'_> {
         let (floated, expected) = (self.await_success(), undisturbed.await_success());
         let other_token = expected.lines().next().unwrap_or_default();
         assert!(token.starts_with("token ") && other_token != token, "{token}");
-        assert_eq!(floated, expected.replace(other_token, token));
+        let expected = expected.replace(other_token, token);
+        let differences: Vec<_> =
+            floated.lines().zip(expected.lines()).filter(|(ours, theirs)| ours != theirs).collect();
+        assert!(floated == expected, "these lines differ, or one output is longer: {differences:#?}");
         assert_eq!(floated.lines().last(), Some(token));
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use afloat_linux::files::remove_tree;
 use afloat_model::{
     checkpoint::{Stream, Trigger},
     protocol::{AttemptOrder, Begin, Fact, Failure, FailureKind, Journal, MAX_OUTPUT_CHUNK},
@@ -52,8 +51,7 @@ pub async fn tend(agent: Arc<Agent>, mut orders: watch::Receiver<AttemptOrder>) 
 
     shipping.abort();
     agent.outbox.lock().remove(&id);
-    while let Err(error) =
-        block_in_place(|| mailbox.cgroups(&agent.settings).destroy().and_then(|()| remove_tree(&mailbox.dir)))
+    while let Err(error) = block_in_place(|| mailbox.cgroups(&agent.settings).destroy().and_then(|()| mailbox.remove()))
     {
         warn!("cannot yet remove {}: {error:#}", mailbox.name());
         sleep(RETRY).await;
@@ -79,7 +77,7 @@ fn keep_a_keeper(agent: &Agent, mailbox: &Mailbox) -> Result<()> {
             let cause = "the agent's process that held the job has died".into();
             mailbox
                 .open_journal()?
-                .record(&Fact::Stopped { failure: Some(Failure { kind: FailureKind::Other, cause }) })?;
+                .record(&Fact::Stopped { failure: Some(Failure { kind: FailureKind::Host, cause }) })?;
         }
     }
     Ok(())

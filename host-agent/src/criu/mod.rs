@@ -2,6 +2,7 @@
 
 pub mod images;
 pub mod page_stream;
+pub mod quirks;
 
 /// Logged as errors, though CRIU carries on after them.
 const HARMLESS: [&str; 2] = ["Can't setup RLIMIT_NOFILE", "Can't keep kdat cache"];

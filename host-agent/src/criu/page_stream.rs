@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use afloat_linux::cgroup::Cgroup;
 use afloat_snapshot::{
     Error,
     write::{PIECE, PageSource, Piece},
@@ -29,7 +30,12 @@ pub const STALL: Duration = Duration::from_secs(600);
 const SPARE_FIFOS: usize = 16;
 const PIPE_SIZE: i32 = 1 << 20;
 
+/// CRIU thaws the job as soon as it holds every process. Under cgroup v1 it cannot get hold of one that is both
+/// stopped and frozen, and waits for ever; so after this long the job is thawed for it.
+const SEIZING: Duration = Duration::from_secs(1);
+
 pub struct PageStream {
+    job: Cgroup,
     images: PathBuf,
     fifos: usize,
     state: Mutex<State>,
@@ -48,11 +54,11 @@ fn name(position: usize) -> String {
 }
 
 impl PageStream {
-    pub fn begin(runc: &Runc, processes: usize) -> Result<Self> {
-        let (images, fifos) = (runc.images(), processes + SPARE_FIFOS);
+    pub fn begin(runc: &Runc, job: &Cgroup, drop_waiting_connections: bool) -> Result<Self> {
+        let (images, fifos) = (runc.images(), job.processes().len() + SPARE_FIFOS);
         (0..fifos).try_for_each(|position| mkfifo(&images.join(name(position)), Mode::S_IRUSR | Mode::S_IWUSR))?;
-        let state = State { runc: runc.dump()?, finished: 0, current: None, offset: 0 };
-        Ok(Self { images, fifos, state: Mutex::new(state) })
+        let state = State { runc: runc.dump(drop_waiting_connections)?, finished: 0, current: None, offset: 0 };
+        Ok(Self { job: job.clone(), images, fifos, state: Mutex::new(state) })
     }
 
     /// Reads on to the end of the dump. CRIU must get there whatever went wrong, or it leaves the job broken.
@@ -67,9 +73,12 @@ impl PageStream {
         self.state.lock().runc.is_held()
     }
 
-    /// Lets CRIU end. Returns the names of the page files that came through, by blob number.
+    /// Lets CRIU end, and leaves the job frozen. Returns the names of the page files that came through, by blob number.
     pub fn release(self) -> Result<Vec<String>> {
-        let State { runc, finished, .. } = self.state.into_inner();
+        let State { mut runc, finished, .. } = self.state.into_inner();
+        if runc.is_held() {
+            self.job.freeze()?;
+        }
         runc.finish(STALL, || Ok(()))?;
         (0..self.fifos).try_for_each(|position| fs::remove_file(self.images.join(name(position))))?;
         Ok((0..finished).map(name).collect())
@@ -92,6 +101,9 @@ impl PageStream {
             }
             if ended {
                 return Ok(None);
+            }
+            if state.finished == 0 && started.elapsed() > SEIZING && !Cgroup::is_unified() {
+                self.job.thaw().map_err(io::Error::other)?;
             }
         }
         Err(stalled())

@@ -1,10 +1,13 @@
 //! Takes a checkpoint: copy ahead while the job runs, freeze it for what has changed since, and commit.
 
-use std::{fs, time::Instant};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use afloat_model::{
     checkpoint::{CheckpointId, CheckpointInfo, OutputPosition, Trigger},
-    protocol::Exit,
+    protocol::{Exit, Fact},
 };
 use afloat_snapshot::{
     Engine, Error, Interrupt, PAGE,
@@ -23,10 +26,14 @@ use super::{
     pacing::{Backlog, Pacing},
     running::RunTime,
 };
-use crate::criu::page_stream::PageStream;
+use crate::criu::{page_stream::PageStream, quirks::awkward_state};
 
 const SAMPLES: usize = 400;
 const ROUNDS_AHEAD: usize = 3;
+const WAIT_FOR_A_GOOD_MOMENT: Duration = Duration::from_secs(3);
+/// CRIU refuses some states that pass in a moment, such as a connection waiting to be accepted.
+/// The last of these quick tries goes without such connections.
+pub const QUICK_TRIES: u32 = 3;
 
 pub struct Checkpointer<'a> {
     pub stage: Stage<'a>,
@@ -38,17 +45,14 @@ pub struct Checkpointer<'a> {
     pub next_number: u32,
     /// What was copied ahead since the last checkpoint.
     pub written_ahead: u64,
+    /// Dumps in a row that CRIU has refused.
+    pub refusals: u32,
 }
 
 /// The job may be in any state, and must not run on.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("a checkpoint broke off and left the job unusable")]
 pub struct Wrecked;
-
-impl std::fmt::Display for Wrecked {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("a checkpoint broke off and left the job unusable")
-    }
-}
 
 /// Estimates from a sample of pages.
 fn measure(keeper: &Keeper, engine: &Engine, tree: &Tree) -> Result<Backlog> {
@@ -146,10 +150,10 @@ impl Checkpointer<'_> {
         let trigger = trigger(&self.pacing, backlog);
 
         self.stage.sandbox.runc.clear()?;
-        let (job, frozen_at) = (&keeper.cgroups.job, Instant::now());
-        job.freeze()?;
+        let (job, frozen_at) = (&keeper.cgroups.job, freeze(keeper, || abort() || hurry(&self.pacing, backlog))?);
         let (taken_at, run_seconds) = (Utc::now(), self.run_time.seconds());
-        let captured = capture(&self.stage, &mut session, &mut self.tree, &self.output, abort);
+        let captured =
+            capture(&self.stage, &mut session, &mut self.tree, &self.output, self.refusals >= QUICK_TRIES, abort);
         let wrecked = captured.as_ref().is_err_and(|error| error.is::<Wrecked>());
         let stays_frozen = wrecked || (trigger == Trigger::Final && captured.is_ok());
         if !stays_frozen {
@@ -184,7 +188,7 @@ impl Checkpointer<'_> {
         let (info, written) = committed?;
         self.pacing.wrote(&written);
         self.pacing.paused(pause, backlog.total_bytes, written.new_bytes - ahead.new_bytes);
-        self.written_ahead = 0;
+        (self.written_ahead, self.refusals) = (0, 0);
         Ok(info)
     }
 
@@ -204,28 +208,42 @@ fn capture(
     session: &mut Session<'_>,
     tree: &mut Tree,
     output: &Output,
+    drop_waiting_connections: bool,
     abort: Interrupt<'_>,
 ) -> Result<(Contents, OutputPosition)> {
     let job = &stage.keeper.cgroups.job;
-    let position = output.drain()?;
-    ensure!(!output.has_overflowed(), "the job has passed its output limit");
-    let stream = PageStream::begin(&stage.sandbox.runc, job.processes().len())?;
-    let mapped = JobMemory::survey(job).mapped_files;
-    let taken = session.ingest(&stream, abort).and_then(|pages| {
-        let files = if stream.is_held() { tree.capture(session, &mapped, abort)? } else { Vec::new() };
-        Ok((pages, files))
-    });
-    if abort() {
-        return Err(anyhow::Error::from(Error::Interrupted).context(Wrecked));
-    }
+    let stream = PageStream::begin(&stage.sandbox.runc, job, drop_waiting_connections)?;
+    let mut take = || -> Result<_> {
+        let pages = session.ingest(&stream, abort)?;
+        ensure!(stream.is_held(), "CRIU did not wait for the job's files to be saved");
+        let position = output.drain()?;
+        ensure!(!output.has_overflowed(), "the job has passed its output limit");
+        Ok((pages, tree.capture(session, &JobMemory::survey(job).mapped_files, abort)?, position))
+    };
+    let taken = take();
     stream.run_out().context(Wrecked)?;
-    let was_held = stream.is_held();
     let names = stream.release()?;
-    ensure!(was_held, "CRIU did not wait for the job's files to be saved");
-    let (mut pages, files) = taken?;
+    let (mut pages, files, position) = taken?;
     pages.resize(names.len(), Blob::default());
     let output_tails = output.capture_tails(position, session, abort)?;
     Ok((Contents { images: names.into_iter().zip(pages).collect(), files, output_tails }, position))
+}
+
+/// Freezes the job, if it can at a moment that CRIU restores faithfully. Returns when that was.
+fn freeze(keeper: &Keeper, give_up: impl Fn() -> bool) -> Result<Instant> {
+    let (job, started) = (&keeper.cgroups.job, Instant::now());
+    loop {
+        let frozen_at = Instant::now();
+        job.freeze()?;
+        let Some(flaw) = awkward_state(job) else { return Ok(frozen_at) };
+        if started.elapsed() > WAIT_FOR_A_GOOD_MOMENT || give_up() {
+            let message = format!("If the job is restored from its next checkpoint, {flaw}.");
+            keeper.journal.record(&Fact::Warning { message }).context(Wrecked)?;
+            return Ok(frozen_at);
+        }
+        job.thaw().context(Wrecked)?;
+        std::thread::sleep(WAIT_FOR_A_GOOD_MOMENT / 64);
+    }
 }
 
 /// The rest of CRIU's images are plain files, which the job's running on cannot change.

@@ -10,7 +10,7 @@ mod restore;
 mod running;
 mod store;
 
-use std::{fmt, sync::Arc, thread, time::Duration};
+use std::{sync::Arc, thread, time::Duration};
 
 use afloat_linux::namespace::isolate_mounts;
 use afloat_model::protocol::{Begin, Directive, Fact, Failure, FailureKind};
@@ -32,7 +32,7 @@ use self::{inbox::Inbox, output::Output, running::Job, store::OpenStore};
 use crate::{
     machine,
     mailbox::{Cgroups, Journal, Mailbox, Orders},
-    sandbox::Sandbox,
+    sandbox::{Refusal, Sandbox},
 };
 
 const START_LIMIT: Duration = Duration::from_secs(120);
@@ -56,16 +56,9 @@ struct Stage<'a> {
 }
 
 /// Marks an error with the kind of failure that opcenter should take it for.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{1}")]
 struct Classified(FailureKind, String);
-
-impl fmt::Display for Classified {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.1)
-    }
-}
-
-impl std::error::Error for Classified {}
 
 fn classify(kind: FailureKind) -> impl FnOnce(anyhow::Error) -> anyhow::Error {
     move |error| Classified(kind, format!("{error:#}")).into()
@@ -136,9 +129,9 @@ impl Keeper {
         }
     }
 
-    /// A job that is not yet fully here is not worth bringing to a host that is about to go.
+    /// A job that is not yet fully here is not worth bringing to a host that it must leave again.
     fn must_not_begin(&self) -> bool {
-        self.inbox.with(|orders| orders.attempt.directive == Directive::Stop || orders.cloud.reclaim_at.is_some())
+        self.inbox.with(|orders| orders.attempt.directive != Directive::Run || orders.cloud.reclaim_at.is_some())
     }
 
     fn may_begin(&self) -> Result<()> {
@@ -151,7 +144,7 @@ impl Keeper {
     /// None if the attempt merely did as it was told.
     fn failure(&self, error: &anyhow::Error) -> Option<Failure> {
         use afloat_snapshot::Error;
-        let stopped = self.inbox.with(|orders| orders.attempt.directive == Directive::Stop);
+        let stopped = self.inbox.with(|orders| orders.attempt.directive != Directive::Run);
         let kind = match (error.downcast_ref(), error.downcast_ref()) {
             (Some(Classified(kind, _)), _) => *kind,
             (_, Some(Error::Interrupted)) if stopped => return None,
@@ -159,7 +152,9 @@ impl Keeper {
             (_, Some(Error::Damaged(_))) => FailureKind::Damaged,
             (_, Some(Error::Store(_))) => FailureKind::StoreUnavailable,
             (_, Some(Error::TooNew(_))) => FailureKind::Incompatible,
-            _ => FailureKind::Other,
+            // Only CRIU's refusal counts against a checkpoint.
+            _ if error.is::<Refusal>() => FailureKind::Other,
+            _ => FailureKind::Host,
         };
         Some(Failure { kind, cause: describe(error) })
     }

@@ -88,6 +88,11 @@ impl Pacing {
         self.needed_seconds(backlog) > COMFORTABLE * notice && self.write_seconds(gain) > notice / 20.0
     }
 
+    /// Ample time for a copy ahead of this backlog.
+    pub fn slice(&self, backlog: Backlog, notice: Duration) -> Duration {
+        (notice / 8).max(Duration::from_secs_f64(1.25 * self.needed_seconds(backlog)))
+    }
+
     /// A job changes its ways, so what was hot is tried again after a while.
     pub fn cool_down(&mut self) {
         self.hot_bytes -= self.hot_bytes / 32;

@@ -30,6 +30,7 @@ use crate::{
     criu::{
         images::{self, ProcessPages, is_pages_file},
         page_stream::STALL,
+        quirks,
     },
     machine::check_compatible,
     pager::Pager,
@@ -63,6 +64,7 @@ impl<'a> Stage<'a> {
             // Before the job runs, so that none of its new connections is taken for an old one.
             let ready = settled.and_then(|settled| {
                 ensure!(settled, "CRIU did not finish within {STALL:?}");
+                quirks::restart_timers(&keeper.cgroups.job)?;
                 sandbox.network.break_outside_connections()
             });
             if ready.is_err() {

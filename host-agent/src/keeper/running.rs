@@ -25,19 +25,21 @@ use tracing::warn;
 
 use super::{
     Keeper, Stage,
-    checkpoint::{Checkpointer, Wrecked},
+    checkpoint::{Checkpointer, QUICK_TRIES, Wrecked},
     describe,
     limits::Limits,
     output::Output,
     pacing::{Backlog, Pacing},
 };
-use crate::mailbox::Orders;
+use crate::{mailbox::Orders, sandbox::Refusal};
 
 const TICK: Duration = Duration::from_millis(200);
 /// The first checkpoint comes early, so that a job which cannot be checkpointed is found out long before a notice.
 const FIRST_CHECKPOINT: Duration = Duration::from_secs(60);
 /// After a failed checkpoint, before the keeper tries again of its own accord.
 const RETRY: Duration = Duration::from_secs(2);
+
+const PROMPT_REFUSAL: Duration = Duration::from_secs(8);
 
 /// How long the job has run, over all its hosts.
 pub struct RunTime {
@@ -116,6 +118,7 @@ impl<'a> Job<'a> {
                 run_time,
                 next_number: newest + 1,
                 written_ahead: 0,
+                refusals: 0,
             },
             init,
             exit_code,
@@ -190,8 +193,17 @@ impl<'a> Job<'a> {
         let exit_code = &self.exit_code;
         let is_calm = keeper.inbox.with(|orders| orders.cloud.reclaim_at.is_none()) && planned != Trigger::Final;
         let hurry = |pacing: &Pacing, backlog| keeper.time_is_up(pacing, backlog) || exit_code.get().is_some();
+        let started = Instant::now();
         let result = self.saver.checkpoint(is_calm, &hurry, decide, &|| keeper.is_stopped());
 
+        // A refusal that took long has cost the job enough already.
+        let refused_at_once =
+            result.as_ref().is_err_and(anyhow::Error::is::<Refusal>) && started.elapsed() < PROMPT_REFUSAL;
+        if refused_at_once && self.saver.refusals < QUICK_TRIES {
+            self.saver.refusals += 1;
+            keeper.inbox.wait(TICK / 4);
+            return Ok(None);
+        }
         let (trigger, request, now) = (trigger.get(), request.get(), Instant::now());
         self.answered_request = self.answered_request.max(request);
         self.heeded.extend([planned].into_iter().filter(|it| matches!(it, Trigger::Notice | Trigger::Rebalance)));
@@ -208,7 +220,7 @@ impl<'a> Job<'a> {
             // A job that is ending cannot be dumped, and that is no fault.
             Err(_) if keeper.is_stopped() || self.has_exited_within(TICK) => Ok(None),
             Err(error) => {
-                self.not_before = now + RETRY;
+                (self.not_before, self.saver.refusals) = (now + RETRY, 0);
                 let was_final = trigger == Trigger::Final;
                 keeper.journal.record(&Fact::CheckpointFailed { cause: describe(&error), request, was_final })?;
                 Ok(None)
@@ -257,7 +269,13 @@ impl<'a> Job<'a> {
             || (noticed.is_some() && pacing.shortens_the_pause(self.backlog))
         {
             let last_moment = noticed.map(|at| at - pacing.lead(self.backlog, notice));
-            let interrupt = || news() || last_moment.is_some_and(|at| at <= Utc::now());
+            // A job that looked safe may be growing, and must not become at risk unseen behind one long pass.
+            let look_again = (!self.at_risk).then(|| Instant::now() + pacing.slice(self.backlog, notice));
+            let interrupt = || {
+                news()
+                    || last_moment.is_some_and(|at| at <= Utc::now())
+                    || look_again.is_some_and(|at| at <= Instant::now())
+            };
             self.collected_for = None;
             self.backlog = self.saver.copy_ahead(noticed.is_none(), &interrupt)?;
             self.report_risk(notice)?;

@@ -71,14 +71,10 @@ pub fn write(
         mount("/dev", "tmpfs", &["nosuid", "mode=755", "size=1m"]),
         mount("/dev/pts", "devpts", &["nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620"]),
         mount("/sys", "sysfs", &["nosuid", "noexec", "nodev", "ro"]),
-        // Runtimes size their heaps and thread pools by the limits that they read here.
-        mount("/sys/fs/cgroup", "cgroup", &["nosuid", "noexec", "nodev", "ro"]),
     ];
-    mounts.extend(
-        binds
-            .iter()
-            .map(|(at, source)| json!({"destination": at, "type": "bind", "source": source, "options": ["bind"]})),
-    );
+    let bind = |at: &str, source: &Path, access| json!({"destination": at, "type": "bind", "source": source, "options": ["bind", access]});
+    mounts.extend(binds.iter().map(|(at, source)| bind(at, source, "rw")));
+    mounts.extend(view_of_limits(dir, cgroup)?.iter().map(|(at, source)| bind(at, source, "ro")));
 
     // A user namespace would give the job every capability in it. clone3 hides its flags from this filter, so it is absent.
     let new_user = nix::libc::CLONE_NEWUSER;
@@ -121,6 +117,24 @@ pub fn write(
         },
     });
     Ok(fs::write(dir.join("config.json"), config.to_string())?)
+}
+
+/// Runtimes size their heaps and thread pools by what they read here. After a restore, runc's own cgroup mount
+/// would show its caller's group.
+fn view_of_limits(dir: &Path, cgroup: &Cgroup) -> Result<Vec<(String, PathBuf)>> {
+    const PLACE: &str = "/sys/fs/cgroup";
+    cgroup.create()?;
+    if Cgroup::is_unified() {
+        return Ok(vec![(PLACE.into(), cgroup.folder(""))]);
+    }
+    let mut binds = vec![(PLACE.to_owned(), dir.join("cgroup"))];
+    for controller in ["memory", "cpu", "cpuacct", "cpuset", "pids"] {
+        if Path::new(PLACE).join(controller).exists() {
+            [cgroup.folder(controller), dir.join("cgroup").join(controller)].iter().try_for_each(fs::create_dir_all)?;
+            binds.push((format!("{PLACE}/{controller}"), cgroup.folder(controller)));
+        }
+    }
+    Ok(binds)
 }
 
 fn has_swap_limit() -> bool {

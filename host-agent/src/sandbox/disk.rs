@@ -59,6 +59,11 @@ impl Disk {
         self.files().join("shm")
     }
 
+    /// On this disk, because an overlay refuses a layer that lies inside another, as one on the host's might.
+    pub fn masks(&self) -> PathBuf {
+        self.mount.join("masks")
+    }
+
     /// An overlay's upper folder and its work folder.
     pub fn layer(&self, name: &str) -> (PathBuf, PathBuf) {
         (self.files().join("layers").join(name), self.mount.join("overlay-work").join(name))

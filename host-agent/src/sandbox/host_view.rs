@@ -25,6 +25,7 @@ const PLACES_OF_SECRETS: [(&str, usize); 3] = [("/etc", usize::MAX), ("/usr/loca
 
 pub struct HostView {
     dir: PathBuf,
+    masks: PathBuf,
 }
 
 fn is_real_folder(path: &str) -> bool {
@@ -38,8 +39,8 @@ pub fn link_system_folders(root: &Path) -> Result<()> {
 }
 
 impl HostView {
-    pub fn prepare(dir: &Path, order: &AttemptOrder, hidden_paths: &[PathBuf]) -> Result<Self> {
-        let view = Self { dir: dir.join("host") };
+    pub fn prepare(dir: &Path, disk: &Disk, order: &AttemptOrder, hidden_paths: &[PathBuf]) -> Result<Self> {
+        let view = Self { dir: dir.join("host"), masks: disk.masks() };
         fs::create_dir_all(view.mask(Path::new("/")))?;
         let (name, address) = (&order.job_id, order.address);
         let own = [
@@ -62,7 +63,7 @@ impl HostView {
     }
 
     fn mask(&self, path: &Path) -> PathBuf {
-        self.dir.join("mask").join(path.strip_prefix("/").unwrap_or(path))
+        self.masks.join(path.strip_prefix("/").unwrap_or(path))
     }
 
     /// Makes the folders above the path, with the host's own modes, since the job sees those of the top layer.

@@ -13,7 +13,7 @@ use afloat_model::protocol::AttemptOrder;
 use anyhow::Result;
 pub use disk::Disk;
 pub use network::prepare_host;
-pub use runc::{Invocation, Runc};
+pub use runc::{Invocation, Refusal, Runc};
 
 use self::{host_view::HostView, network::JobNetwork};
 
@@ -28,10 +28,11 @@ pub struct Sandbox {
 impl Sandbox {
     /// Makes all that does not depend on whether the job starts or is restored. The mounts go with the caller's namespace.
     pub fn prepare(dir: &Path, order: &AttemptOrder, hidden_paths: &[PathBuf]) -> Result<Self> {
+        let disk = Disk::create(dir, &order.spec)?;
         Ok(Self {
-            disk: Disk::create(dir, &order.spec)?,
-            view: HostView::prepare(dir, order, hidden_paths)?,
-            network: JobNetwork::create(dir, order.address)?,
+            view: HostView::prepare(dir, &disk, order, hidden_paths)?,
+            disk,
+            network: JobNetwork::create(order.address)?,
             runc: Runc::new(dir),
             dir: dir.to_owned(),
         })
@@ -41,6 +42,6 @@ impl Sandbox {
     pub fn assemble(&self, order: &AttemptOrder, cgroup: &Cgroup) -> Result<()> {
         let mut binds = self.view.mount(&self.disk)?;
         binds.push(("/dev/shm", self.disk.shared_memory()));
-        bundle::write(&self.dir, order, &self.disk.root(), &binds, self.network.path(), cgroup)
+        bundle::write(&self.dir, order, &self.disk.root(), &binds, &self.network.path(), cgroup)
     }
 }

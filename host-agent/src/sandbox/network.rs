@@ -1,13 +1,9 @@
 //! A network namespace for each job, with a way out and no way to its host, to other jobs or to the metadata service.
 
-use std::{
-    fs::{self, File},
-    net::Ipv4Addr,
-    path::{Path, PathBuf},
-};
+use std::{fs, net::Ipv4Addr, path::PathBuf};
 
 use afloat_linux::{
-    namespace::{Network, bind},
+    namespace::Network,
     process::{ip, nft, run},
     tools,
 };
@@ -44,15 +40,12 @@ pub fn prepare_host() -> Result<()> {
 /// Made here and not by runc, because CRIU needs its links to be up before it restores connections.
 pub struct JobNetwork {
     network: Network,
-    path: PathBuf,
     address: Ipv4Addr,
 }
 
 impl JobNetwork {
-    pub fn create(dir: &Path, address: Ipv4Addr) -> Result<Self> {
-        let (network, path) = (Network::create()?, dir.join("netns"));
-        File::create(&path)?;
-        bind(network.path(), &path)?;
+    pub fn create(address: Ipv4Addr) -> Result<Self> {
+        let network = Network::create()?;
         // Random, since an earlier attempt's link can take a moment to go.
         let link = format!("{LINK_PREFIX}{:08x}", rand::random::<u32>());
         ip(&format!(
@@ -69,11 +62,11 @@ impl JobNetwork {
                  route add default via {TASK_GATEWAY}\n"
             ))
         })?;
-        Ok(Self { network, path, address })
+        Ok(Self { network, address })
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    pub fn path(&self) -> PathBuf {
+        self.network.path()
     }
 
     /// A restored connection to the outside has lost its peer. This gives the job an error where it would hang.

@@ -45,6 +45,11 @@ pub struct Runc {
     dir: PathBuf,
 }
 
+/// CRIU's own cause for not dumping or restoring a job.
+#[derive(Debug, thiserror::Error)]
+#[error("CRIU says: {0}")]
+pub struct Refusal(String);
+
 /// A run of runc in the background.
 pub struct Invocation {
     child: Child,
@@ -87,8 +92,8 @@ impl Runc {
         Ok(runc)
     }
 
-    fn criu_command(&self, verb: &str) -> Result<Command> {
-        fs::write(self.dir.join(CRIU_CONFIG), CRIU_OPTIONS)?;
+    fn criu_command(&self, verb: &str, options: &str) -> Result<Command> {
+        fs::write(self.dir.join(CRIU_CONFIG), format!("{CRIU_OPTIONS}{options}"))?;
         fs::write(self.work().join("hold.sh"), HOLD_SCRIPT)?;
         fs::set_permissions(self.work().join("hold.sh"), Permissions::from_mode(0o755))?;
         mkfifo(&self.work().join("hold"), Mode::S_IRUSR | Mode::S_IWUSR)?;
@@ -123,14 +128,15 @@ impl Runc {
     }
 
     pub fn restore(&self, output: [File; 2], lazily: bool) -> Result<Invocation> {
-        let mut runc = self.criu_command("restore")?;
+        let mut runc = self.criu_command("restore", "")?;
         runc.args(lazily.then_some("--lazy-pages"));
         self.launch(runc, output)
     }
 
     /// The container must be frozen, and stays so.
-    pub fn dump(&self) -> Result<Invocation> {
-        let mut runc = self.criu_command("checkpoint")?;
+    pub fn dump(&self, drop_waiting_connections: bool) -> Result<Invocation> {
+        let mut runc =
+            self.criu_command("checkpoint", if drop_waiting_connections { "skip-in-flight\n" } else { "" })?;
         runc.arg("--leave-running");
         self.spawn(runc, "dump.log")
     }
@@ -166,7 +172,7 @@ impl Invocation {
         carry_on()?;
         if let Some(cause) = criu::cause_in_log(&String::from_utf8_lossy(&fs::read(&self.criu_log).unwrap_or_default()))
         {
-            bail!("CRIU says: {cause}");
+            bail!(Refusal(cause));
         }
         let log = fs::read_to_string(&self.log).unwrap_or_default();
         let last = log.lines().next_back().and_then(|line| serde_json::from_str::<serde_json::Value>(line).ok());

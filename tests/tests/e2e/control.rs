@@ -81,7 +81,7 @@ fn cancel_works_once_the_job_has_run() {
     job.await_state(JobState::Finishing);
     let _ = afloat.try_afloat(&["cancel", &job.id]);
     assert_eq!(job.await_end().state, JobState::Succeeded);
-    assert!(afloat.refusal(&["cancel", &job.id]).contains("already ended"));
+    assert!(afloat.refusal(&["resume", &job.id]).contains("already ended"));
     afloat.finish();
 }
 
