@@ -91,6 +91,8 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<()> {
+    // Postgres and the local cloud can outlive us, and must not keep a caller's pipes open.
+    afloat_linux::sys::withhold_inherited_descriptors()?;
     match cli {
         Cli::Local { dir, listen, config } => {
             let config = config.map_or_else(|| Ok(Config::default()), |path| Config::read(&path))?;

@@ -68,6 +68,10 @@ impl Minio {
         format!("stores: {{s3: {}}}\n", serde_json::json!(self.location(port)))
     }
 
+    pub fn data(&self) -> &std::path::Path {
+        self.data.path()
+    }
+
     pub fn is_empty(&self) -> bool {
         let files = walkdir::WalkDir::new(self.data.path().join("drive").join(BUCKET)).into_iter().flatten();
         !files.into_iter().any(|entry| entry.file_type().is_file())

@@ -154,3 +154,10 @@ pub fn restart_periodic_timer(timer: BorrowedFd<'_>, mut ticks: u64) -> io::Resu
     // SAFETY: the request reads one u64.
     unsafe { ioctl(timer, TFD_IOC_SET_TICKS, &raw mut ticks) }.map(drop)
 }
+
+/// Keeps whatever this process has inherited, beyond its standard streams, from passing on to its children.
+pub fn withhold_inherited_descriptors() -> io::Result<()> {
+    // SAFETY: the call takes only numbers, and closes nothing before an exec.
+    let result = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+    Ok(Errno::result(result).map(drop)?)
+}

@@ -217,7 +217,7 @@ impl Catalog {
         };
         let possible = |chunk: &ChunkLocation| {
             let len = chunk.stored_len as usize;
-            (chunk.pack as usize) < packs && usize::from(chunk.pages) <= CHUNK_PAGES && len <= crate::CHUNK
+            (chunk.pack as usize) < packs && usize::from(chunk.pages) <= CHUNK_PAGES && len <= crate::codec::MAX_ENCODED
         };
         let sound = catalog.chunks.iter().flatten().all(possible)
             && catalog.contents.blobs().flat_map(|blob| &blob.extents).filter_map(|e| e.slots()).all(fits);

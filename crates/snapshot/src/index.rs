@@ -59,7 +59,9 @@ impl Index {
         let mut index = Self {
             chunks: catalog.chunks.iter().map(chunk).collect(),
             free: (0..catalog.chunks.len()).filter(|number| catalog.chunks[*number].is_none()).collect(),
-            slots: HashTable::new(),
+            slots: HashTable::with_capacity(
+                catalog.chunks.iter().flatten().map(|chunk| usize::from(chunk.pages)).sum(),
+            ),
             packs: (0..).zip(packs.iter().map(state)).collect(),
             next_pack: packs.len() as u32,
         };
@@ -71,6 +73,12 @@ impl Index {
     pub fn find(&self, hash: u128, likely: Option<Slot>) -> Option<Slot> {
         let matches = |slot: &Slot| hash_at(&self.chunks, *slot) == Some(hash);
         likely.filter(matches).or_else(|| self.slots.find(hash as u64, matches).copied())
+    }
+
+    /// Growing bit by bit would stall every worker at each step.
+    pub fn reserve(&mut self, pages: usize) {
+        let chunks = &self.chunks;
+        self.slots.reserve(pages, |slot| hash_at(chunks, *slot).unwrap_or_default() as u64);
     }
 
     pub fn open_chunk(&mut self) -> usize {

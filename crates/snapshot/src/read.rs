@@ -101,7 +101,7 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new() -> Result<Self> {
-        Ok(Self { stored: Buffer::new(SPAN + 2 * PAGE)?, decoded: Buffer::new(CHUNK)? })
+        Ok(Self { stored: Buffer::new(SPAN + 2 * PAGE)?, decoded: Buffer::new(2 * codec::MAX_ENCODED)? })
     }
 }
 
@@ -196,8 +196,8 @@ impl Snapshot {
             let at = self.location(chunk);
             let damaged = || Error::Damaged(format!("the pack {key} is damaged at byte {}", at.offset));
             let stored = &span[(at.offset - first.offset) as usize..][..at.stored_len as usize];
-            let room = &mut scratch.decoded[..usize::from(at.pages) * PAGE];
-            let pages = codec::decode(at.codec, stored, room).ok_or_else(damaged)?;
+            let pages = codec::decode(at.codec, stored, usize::from(at.pages) * PAGE, &mut scratch.decoded)
+                .ok_or_else(damaged)?;
             let hashes: Vec<u128> = pages.chunks(PAGE).map(|page| self.engine.secret.hash(page)).collect();
             if chunk_checksum(&hashes) != at.checksum {
                 return Err(damaged());

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read},
+    io::{self, PipeReader, PipeWriter, Read},
     os::{fd::AsFd, unix::fs::OpenOptionsExt},
     path::PathBuf,
     time::{Duration, Instant},
@@ -15,7 +15,8 @@ use afloat_snapshot::{
 };
 use anyhow::Result;
 use nix::{
-    fcntl::{FcntlArg, OFlag, fcntl},
+    errno::Errno,
+    fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice},
     poll::{PollFd, PollFlags, poll},
     sys::stat::Mode,
     unistd::mkfifo,
@@ -39,6 +40,8 @@ pub struct PageStream {
     images: PathBuf,
     fifos: usize,
     state: Mutex<State>,
+    /// One for each core that is reading. Pages move into one by reference, and are copied out of it without the lock.
+    spare_pipes: Mutex<Vec<(PipeReader, PipeWriter)>>,
 }
 
 struct State {
@@ -58,7 +61,7 @@ impl PageStream {
         let (images, fifos) = (runc.images(), job.processes().len() + SPARE_FIFOS);
         (0..fifos).try_for_each(|position| mkfifo(&images.join(name(position)), Mode::S_IRUSR | Mode::S_IWUSR))?;
         let state = State { runc: runc.dump(drop_waiting_connections)?, finished: 0, current: None, offset: 0 };
-        Ok(Self { job: job.clone(), images, fifos, state: Mutex::new(state) })
+        Ok(Self { job: job.clone(), images, fifos, state: Mutex::new(state), spare_pipes: Mutex::default() })
     }
 
     /// Reads on to the end of the dump. CRIU must get there whatever went wrong, or it leaves the job broken.
@@ -89,8 +92,10 @@ impl PageStream {
         let path = self.images.join(name(state.finished));
         let open = || File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(&path);
         let fifo = (state.finished < self.fifos).then(open).transpose()?;
-        // Only a matter of speed.
-        let _ = fifo.as_ref().map(|fifo| fcntl(fifo, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE)));
+        // Room for a whole batch of CRIU's lets it gather the next meanwhile. That much needs a privilege, and is not vital.
+        let _ = fifo.as_ref().map(|fifo| {
+            [8 * PIPE_SIZE, PIPE_SIZE].iter().any(|size| fcntl(fifo, FcntlArg::F_SETPIPE_SZ(*size)).is_ok())
+        });
         let started = Instant::now();
         while started.elapsed() < STALL {
             // Before the poll, so that a file which was opened and closed just before the end is not missed.
@@ -110,15 +115,24 @@ impl PageStream {
     }
 
     fn next_piece(&self, buffer: &mut [u8]) -> io::Result<Option<Piece>> {
+        let spare = self.spare_pipes.lock().pop();
+        let (mut reader, writer) = spare.map_or_else(new_pipe, Ok)?;
+        let piece = self.claim(&writer, buffer.len())?;
+        reader.read_exact(&mut buffer[..piece.as_ref().map_or(0, |piece| piece.len)])?;
+        self.spare_pipes.lock().push((reader, writer));
+        Ok(piece)
+    }
+
+    fn claim(&self, pipe: &PipeWriter, most: usize) -> io::Result<Option<Piece>> {
         let state = &mut *self.state.lock();
         loop {
             if state.current.is_none() {
                 (state.current, state.offset) = (self.next_file(state)?, 0);
             }
             let Some(fifo) = &state.current else { return Ok(None) };
-            let piece = Piece { blob: state.finished, offset: state.offset, len: fill(fifo, buffer)? };
+            let piece = Piece { blob: state.finished, offset: state.offset, len: fill(fifo, pipe, most)? };
             state.offset += piece.len as u64;
-            if piece.len < buffer.len() {
+            if piece.len < most {
                 (state.current, state.finished) = (None, state.finished + 1);
             }
             if piece.len > 0 {
@@ -132,20 +146,26 @@ fn stalled() -> io::Error {
     io::Error::new(io::ErrorKind::TimedOut, format!("CRIU has given nothing for {STALL:?}"))
 }
 
-/// Fills the buffer, unless the file ends first.
-fn fill(mut fifo: &File, buffer: &mut [u8]) -> io::Result<usize> {
+fn new_pipe() -> io::Result<(PipeReader, PipeWriter)> {
+    let (reader, writer) = io::pipe()?;
+    fcntl(&writer, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE))?;
+    Ok((reader, writer))
+}
+
+/// Moves `most` bytes, unless the file ends first.
+fn fill(fifo: &File, pipe: &PipeWriter, most: usize) -> io::Result<usize> {
     let mut filled = 0;
-    while filled < buffer.len() {
-        match fifo.read(&mut buffer[filled..]) {
+    while filled < most {
+        match splice(fifo, None, pipe, None, most - filled, SpliceFFlags::SPLICE_F_NONBLOCK) {
             Ok(0) => break,
             Ok(read) => filled += read,
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            Err(Errno::EAGAIN) => {
                 let limit = nix::poll::PollTimeout::try_from(STALL).map_err(io::Error::other)?;
                 if poll(&mut [PollFd::new(fifo.as_fd(), PollFlags::POLLIN)], limit) == Ok(0) {
                     return Err(stalled());
                 }
             }
-            Err(error) => return Err(error),
+            Err(error) => return Err(error.into()),
         }
     }
     Ok(filled)

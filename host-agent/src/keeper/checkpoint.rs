@@ -133,6 +133,7 @@ impl Checkpointer<'_> {
         let (keeper, started) = (self.stage.keeper, Instant::now());
         let mut session = begin_session(&mut self.engine, &mut self.tree, compact)?;
         let (mut backlog, mut ahead) = (measure(keeper, session.engine(), &self.tree)?, Written::default());
+        session.expect(backlog.pending_bytes);
         for _ in 0..ROUNDS_AHEAD {
             let pacing = &self.pacing;
             let interrupt = || abort() || hurry(pacing, backlog);

@@ -25,13 +25,12 @@ use crate::criu;
 pub const CRIU_CONFIG: &str = "criu.conf";
 const CONTAINER: &str = "job";
 
-/// CRIU reads these after runc's own options.
+/// Those for which runc has no flag.
 const CRIU_OPTIONS: &str = "\
 link-remap
 ghost-limit 8192G
 network-lock nftables
 manage-cgroups=ignore
-verbosity=2
 action-script ./hold.sh
 ";
 

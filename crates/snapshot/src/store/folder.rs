@@ -144,7 +144,7 @@ impl Store for FolderStore {
     }
 
     fn parallelism(&self) -> usize {
-        4
+        8
     }
 }
 

@@ -85,6 +85,11 @@ impl Session<'_> {
         self.engine
     }
 
+    /// Prepares for about this much that the store lacks.
+    pub fn expect(&mut self, new_bytes: u64) {
+        self.engine.index.write().reserve(new_bytes as usize / PAGE);
+    }
+
     /// Reads the source to its end, and returns its blobs by number. New pages go to the store in the background.
     pub fn ingest(&mut self, source: &dyn PageSource, interrupt: Interrupt<'_>) -> Result<Vec<Blob>> {
         let (engine, uploads, failed) = (self.engine, &self.uploads, AtomicBool::new(false));

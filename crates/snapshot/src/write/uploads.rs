@@ -13,7 +13,7 @@ use crate::{Error, Result, buffer::Buffer, store::Store};
 
 pub const PACK: usize = 8 << 20;
 /// Packs that can wait for the store. They let a frozen job go on before a burst of changes is written.
-const QUEUE: usize = 10;
+const QUEUE: usize = 12;
 
 pub struct Uploads {
     queue: Option<Sender<(String, Buffer, usize)>>,
@@ -63,6 +63,11 @@ impl Uploads {
             },
             Ok,
         )
+    }
+
+    /// Whether packs are made faster than they are written.
+    pub fn is_behind(&self) -> bool {
+        self.shared.0.lock().in_flight > QUEUE / 2
     }
 
     pub fn send(&self, key: String, buffer: Buffer, len: usize) {

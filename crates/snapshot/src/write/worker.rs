@@ -122,7 +122,7 @@ impl Packer {
                 none.insert(OpenPack { number, buffer, len: 0 })
             }
         };
-        let (codec, stored_len) = self.encoder.encode(pages, &mut pack.buffer[pack.len..]);
+        let (codec, stored_len) = self.encoder.encode(pages, &mut pack.buffer[pack.len..], uploads.is_behind());
         let location = ChunkLocation {
             pack: pack.number,
             offset: pack.len as u32,
