@@ -99,7 +99,7 @@ pub enum StoreLocation {
     S3(S3Location),
 }
 
-/// Credentials are not here: each side takes its own from the usual AWS sources.
+/// Credentials are not here: each side takes its own from its environment or AWS profile.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct S3Location {

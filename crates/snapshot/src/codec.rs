@@ -154,6 +154,17 @@ mod tests {
     }
 
     #[test]
+    fn the_sparse_codecs_read_what_version_1_wrote() {
+        // Words 1 and 511 of one page, as masks and words; and then the same as one LZ4 block.
+        let sparse = [&[2][..], &[0; 62], &[0x80], b"first...", b"last...."].concat();
+        let packed = [&[0x2f, 2, 0, 1, 0, 42, 0xf0, 2, 0x80][..], b"first...", b"last...."].concat();
+        let page = [&[0; 8][..], b"first...", &[0; PAGE - 24], b"last...."].concat();
+        for (codec, stored) in [(Codec::Sparse, sparse), (Codec::SparseLz4, packed)] {
+            assert!(decode(codec, &stored, PAGE, &mut vec![0; 2 * MAX_ENCODED]) == Some(&page), "{codec:?}");
+        }
+    }
+
+    #[test]
     fn data_that_only_looks_sparse_in_the_sample_still_fits() {
         let mut dense = pages(64, 0, u64::MAX);
         dense.as_chunks_mut::<WORD>().0.iter_mut().step_by(61).for_each(|word| *word = [0; WORD]);
