@@ -114,8 +114,14 @@ impl JobMemory {
 
     /// Passes up to `count` random pages to `look`.
     pub fn sample(&self, count: usize, mut look: impl FnMut(&[u8])) {
-        let ends: Vec<u64> =
-            self.regions.iter().scan(0, |total, region| Some((*total += region.len(), *total).1)).collect();
+        let ends: Vec<u64> = self
+            .regions
+            .iter()
+            .scan(0, |total, region| {
+                *total += region.len();
+                Some(*total)
+            })
+            .collect();
         let Some(total) = ends.last().filter(|total| **total > 0) else { return };
         let draws = std::iter::repeat_with(|| rand::random_range(0..*total)).take(count * 16);
         let read = |draw: u64| {

@@ -17,8 +17,9 @@ use afloat_linux::process::wait_until;
 use afloat_model::{
     checkpoint::CheckpointId,
     protocol::{Fact, FailureKind},
+    units::{MIB, Size},
 };
-use afloat_snapshot::{catalog::Blob, manifest::Subject, read::Snapshot, tree::Tree};
+use afloat_snapshot::{CHUNK_PAGES, PAGE, catalog::Blob, manifest::Subject, read::Snapshot, tree::Tree};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
@@ -37,6 +38,25 @@ use crate::{
     sandbox::Invocation,
 };
 
+/// A pager gives each process its own copy of pages that forks had in common, which could take the job past its
+/// memory limit. CRIU, when it loads everything itself, has them shared again.
+fn forks_share_much(snapshot: &Snapshot, limit: Size) -> bool {
+    let images = snapshot.contents().images.iter().filter(|(name, _)| is_pages_file(name));
+    let (mut first_user, mut total, mut copies) = (Vec::<u32>::new(), 0, 0);
+    for (process, (_, blob)) in (1..).zip(images) {
+        total += blob.data_len();
+        for extent in &blob.extents {
+            let Some((slot, _)) = extent.slots() else { continue };
+            // By the chunk, which is close enough and costs next to nothing.
+            let chunk = slot as usize / CHUNK_PAGES;
+            first_user.resize(first_user.len().max(chunk + 1), 0);
+            first_user[chunk] = if first_user[chunk] == 0 { process } else { first_user[chunk] };
+            copies += u64::from(first_user[chunk] != process) * u64::from(extent.pages) * PAGE as u64;
+        }
+    }
+    copies > (limit.0.saturating_sub(total) / 8).max(8 * MIB)
+}
+
 impl<'a> Stage<'a> {
     pub fn restore(self, checkpoint: CheckpointId, eager: bool) -> Result<Job<'a>> {
         let (keeper, sandbox, started) = (self.keeper, self.sandbox, Instant::now());
@@ -47,6 +67,7 @@ impl<'a> Stage<'a> {
             bail!("the manifest is not a checkpoint's")
         };
 
+        let eager = eager || forks_share_much(&snapshot, order.spec.memory);
         let mut tree = Tree::new(sandbox.disk.files());
         let lazy_processes = thread::scope(|scope| {
             let files = scope.spawn(|| {

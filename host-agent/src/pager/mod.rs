@@ -169,14 +169,11 @@ impl<'a> Pager<'a> {
                     let _ = faults.send((space.clone(), address));
                 }
             }
-            match (&mut criu, ready.get(watched.len())) {
-                (None, Some(true)) => criu = Some(self.listener.accept()?.0),
-                (Some(connection), Some(true)) => {
-                    if !self.hear_from_criu(connection)? {
-                        criu = None;
-                    }
-                }
-                _ => {}
+            if ready.get(watched.len()) == Some(&true) {
+                criu = match criu {
+                    None => Some(self.listener.accept()?.0),
+                    Some(mut connection) => self.hear_from_criu(&mut connection)?.then_some(connection),
+                };
             }
         }
         Ok(())

@@ -39,7 +39,10 @@ pub async fn run(dir: &Path, listen: Option<SocketAddr>, mut config: Config) -> 
     let dir = &dir.canonicalize()?;
     let mut lock = None;
     // One that was just killed may need a moment to let go.
-    wait_until(Duration::from_secs(1), || try_lock(&dir.join("lock")).map(|file| (lock = file, lock.is_some()).1))?;
+    wait_until(Duration::from_secs(1), || {
+        lock = try_lock(&dir.join("lock"))?;
+        Ok(lock.is_some())
+    })?;
     let _lock = lock.with_context(|| format!("another `opcenter local` is running in {}", dir.display()))?;
     let listener = bind(dir, listen.or(config.listen)).await?;
     if config.stores.shared.is_none() {

@@ -19,6 +19,11 @@ use crate::{
     transitions::{change_host, change_volume},
 };
 
+/// `row` is the cloud's id as the resource's row has it. A row without one may be just about to record this.
+fn is_stray(row: Option<&Option<String>>, id: &str) -> bool {
+    row.is_none_or(|recorded| recorded.as_ref().is_some_and(|recorded| recorded != id))
+}
+
 pub async fn instances(app: Arc<App>) -> Result<()> {
     let visible_before = db::deployment::clock(&app.pool).await?.now - app.provider.pace().visibility;
     let before = db::hosts::present(&app.pool).await?;
@@ -39,7 +44,7 @@ pub async fn instances(app: Arc<App>) -> Result<()> {
     let after: HashMap<_, _> =
         db::hosts::present(&app.pool).await?.into_iter().map(|host| (host.id, host.instance_id)).collect();
     for instance in listing.iter().filter(|instance| instance.ended.is_none()) {
-        if !after.get(&instance.host_id).is_some_and(|own| own.as_ref().is_none_or(|own| *own == instance.id)) {
+        if is_stray(after.get(&instance.host_id), &instance.id) {
             let terminated = bounded(app.provider.terminate(&instance.id)).await;
             if !matches!(terminated, Ok(afloat_cloud::Progress::Done(_))) {
                 warn!("terminating instance {}, which belongs to no host: {terminated:?}", instance.id);
@@ -65,7 +70,7 @@ pub async fn volumes(app: Arc<App>) -> Result<()> {
     let after: HashMap<_, _> =
         db::volumes::present(&app.pool).await?.into_iter().map(|row| (row.id, row.cloud_id)).collect();
     for volume in &listing {
-        if !after.get(&volume.volume_id).is_some_and(|own| own.as_ref().is_none_or(|own| *own == volume.id))
+        if is_stray(after.get(&volume.volume_id), &volume.id)
             && let Err(error) = bounded(app.provider.delete_volume(&volume.id)).await
         {
             warn!("cannot delete volume {}, which belongs to no task: {error}", volume.id);

@@ -44,6 +44,41 @@ fn every_kind_of_file() {
     floats_unharmed("every_file.py", &["python3", "every_file.py"]);
 }
 
+/// Runs the set-up, floats the job, and then runs the rest. The job can tell from its cgroup that it has moved.
+fn across_a_float(options: &[&str], before: &str, after: &str) -> String {
+    let afloat = Deployment::start();
+    let script = format!(
+        "import mmap, os, time\n{before}
+home = open('/proc/self/cgroup').read()
+print('ready', flush=True)
+while open('/proc/self/cgroup').read() == home: time.sleep(0.05)\n{after}"
+    );
+    let job = afloat.submit(options, &["python3", "-c", &script]);
+    job.await_output("ready");
+    job.reclaim(&[]);
+    let output = job.await_success();
+    assert_eq!((job.count("restore.finished"), job.count("task.warning")), (1, 0));
+    afloat.finish();
+    output.replace("ready\n", "")
+}
+
+#[test]
+fn forks_that_share_memory_still_fit_their_limit() {
+    let before = "import zlib
+data = os.urandom(200 << 20)
+checksum, forks = zlib.crc32(data), 0
+while forks < 4 and os.fork(): forks += 1";
+    let after = "if forks < 4: os._exit(zlib.crc32(data) != checksum)\nprint([os.wait()[1] for _ in range(4)])";
+    assert_eq!(across_a_float(&["--memory", "400M"], before, after), "[0, 0, 0, 0]\n");
+}
+
+#[test]
+fn many_segments_of_shared_memory() {
+    let before =
+        "segments = [mmap.mmap(-1, 8192) for _ in range(60)]\nfor n, segment in enumerate(segments): segment[n] = n";
+    assert_eq!(across_a_float(&[], before, "print(sum(segment[n] for n, segment in enumerate(segments)))"), "1770\n");
+}
+
 #[test]
 fn a_stopped_child_stays_stopped() {
     let afloat = Deployment::start();

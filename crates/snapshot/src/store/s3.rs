@@ -3,7 +3,14 @@
 use std::{ops::Range, time::Duration};
 
 use afloat_model::protocol::S3Location;
-use aws_config::{Region, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_config::{
+    Region,
+    environment::{EnvironmentVariableCredentialsProvider, EnvironmentVariableRegionProvider},
+    meta::{credentials::CredentialsProviderChain, region::RegionProviderChain},
+    profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider},
+    retry::RetryConfig,
+    timeout::TimeoutConfig,
+};
 use aws_sdk_s3::{
     Client,
     error::{ProvideErrorMetadata, SdkError},
@@ -30,14 +37,20 @@ impl S3Store {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(crate::cores()).enable_all().build();
         let runtime = runtime.map_err(|source| Error::Local { what: "cannot start the S3 client".into(), source })?;
         let timeouts = TimeoutConfig::builder().connect_timeout(Duration::from_secs(3));
-        let mut loader = aws_config::from_env()
+        // Named one by one, because the SDK's own chains end at a metadata address that nobody has given us.
+        let keys = CredentialsProviderChain::first_try("environment", EnvironmentVariableCredentialsProvider::new())
+            .or_else("profile", ProfileFileCredentialsProvider::builder().build());
+        let region = RegionProviderChain::first_try(location.region.clone().map(Region::new))
+            .or_else(EnvironmentVariableRegionProvider::new())
+            .or_else(ProfileFileRegionProvider::new())
+            .or_else("us-east-1");
+        let loader = aws_config::from_env()
+            .credentials_provider(keys)
+            .region(region)
             .retry_config(
                 RetryConfig::standard().with_max_attempts(TRIES).with_initial_backoff(Duration::from_millis(200)),
             )
             .timeout_config(timeouts.operation_attempt_timeout(Duration::from_secs(60)).build());
-        if let Some(region) = &location.region {
-            loader = loader.region(Region::new(region.clone()));
-        }
         let mut config = aws_sdk_s3::config::Builder::from(&runtime.block_on(loader.load()));
         if let Some(endpoint) = &location.endpoint {
             config = config.endpoint_url(endpoint).force_path_style(true);

@@ -13,6 +13,9 @@ use crate::{
     keys,
 };
 
+/// Its place in the piece, its hash, and the slot reserved for it.
+type NewPage = (usize, u128, Slot);
+
 pub struct Worker {
     input: Buffer,
     /// The chunk being filled: its number, the hashes of its pages, and the pages.
@@ -72,7 +75,7 @@ impl Worker {
     }
 
     /// Finds or reserves each page's slot. Also returns the pages that this worker must now store.
-    fn place(&self, hashes: &[Option<u128>], engine: &Engine) -> (Vec<Option<Slot>>, Vec<(usize, u128, Slot)>) {
+    fn place(&self, hashes: &[Option<u128>], engine: &Engine) -> (Vec<Option<Slot>>, Vec<NewPage>) {
         let mut slots: Vec<Option<Slot>> = Vec::with_capacity(hashes.len());
         let index = engine.index.read();
         for hash in hashes {

@@ -64,7 +64,9 @@ pub fn between(start: &Event, end: &Event) -> f64 {
 impl Rig {
     pub fn start() -> Self {
         let minio = Minio::start();
-        Self { afloat: Deployment::with_config(&minio.config(minio.port)), minio }
+        // With so long a notice the agent copies nothing ahead of its own accord, which would flatter a first checkpoint.
+        let config = minio.config(minio.port) + "policy: {expected_notice: 24h}";
+        Self { afloat: Deployment::with_config(&config), minio }
     }
 
     /// Suspends the job, and resumes it with nothing of its checkpoint in the page cache.
