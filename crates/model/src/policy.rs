@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::Span;
+use crate::units::{Span, plain_value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -22,10 +22,13 @@ pub struct Policy {
     pub capacity_cooldown: Span,
     /// The notice that checkpoints must fit in.
     pub expected_notice: Span,
+    #[serde(deserialize_with = "plain_value")]
     pub keep_checkpoints: usize,
     /// Hosts that try one checkpoint before the one before it is used.
+    #[serde(deserialize_with = "plain_value")]
     pub restore_tries: u32,
     /// Failed attempts in a row, without a new checkpoint, before the job fails.
+    #[serde(deserialize_with = "plain_value")]
     pub attempt_tries: u32,
 }
 

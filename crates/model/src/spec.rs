@@ -10,7 +10,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use utoipa::ToSchema;
 
-use crate::units::{GIB, Interval, KIB, MIB, Size, Span, TIB, deserialize_from_str};
+use crate::units::{GIB, Interval, KIB, MIB, Size, Span, TIB, deserialize_from_str, plain_value};
 
 pub const MAX_FILES: usize = 100;
 pub const MAX_FILE_BYTES: Size = Size(16 * MIB);
@@ -33,6 +33,7 @@ pub struct JobSpec {
     #[serde(deserialize_with = "command")]
     #[schema(required)]
     pub command: Vec<String>,
+    #[serde(deserialize_with = "plain_value")]
     pub cpus: f64,
     pub memory: Size,
     /// Room for the files that the job writes.
@@ -45,10 +46,12 @@ pub struct JobSpec {
     /// Where checkpoints go. The default is the deployment's.
     pub store: Option<StoreKind>,
     /// Whether the job may start over when it loses its host and has no checkpoint.
+    #[serde(deserialize_with = "plain_value")]
     pub rerun: bool,
     /// The job fails when stdout and stderr together pass this.
     pub output_limit: Size,
     /// The most processes and threads at once.
+    #[serde(deserialize_with = "plain_value")]
     pub process_limit: u32,
     /// How long a cancelled job has between SIGTERM and SIGKILL.
     pub stop_grace: Span,

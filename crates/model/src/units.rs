@@ -141,19 +141,27 @@ impl Serialize for Interval {
 }
 
 /// Reads any scalar as text, so that `memory: 4` gets the parser's advice and not a type error.
-pub(crate) fn parse_scalar<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(input: D) -> Result<T, D::Error> {
-    match serde_json::Value::deserialize(input)? {
-        serde_json::Value::String(text) => text.parse(),
-        other => other.to_string().parse(),
-    }
-    .map_err(de::Error::custom)
+pub(crate) fn scalar_text<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    Ok(match serde_json::Value::deserialize(input)? {
+        serde_json::Value::String(text) => text,
+        other => other.to_string(),
+    })
+}
+
+/// For `#[serde(deserialize_with)]`: a number or a truth value, in quotes or not.
+pub(crate) fn plain_value<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(input: D) -> Result<T, D::Error> {
+    let text = scalar_text(input)?;
+    text.trim()
+        .to_lowercase()
+        .parse()
+        .map_err(|error| de::Error::custom(format!("`{text}` cannot be used here: {error}")))
 }
 
 macro_rules! deserialize_from_str {
     ($($name:ty),*) => {$(
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                $crate::units::parse_scalar(input)
+                $crate::units::scalar_text(input)?.parse().map_err(serde::de::Error::custom)
             }
         }
     )*};
