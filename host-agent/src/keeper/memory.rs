@@ -23,8 +23,9 @@ use parking_lot::Mutex;
 
 const PRESENT: u64 = 1 << 63;
 const FILE_BACKED: u64 = 1 << 61;
+const EXCLUSIVE: u64 = 1 << 56;
 /// Entries of the kernel's page map that are read at once.
-const WINDOW: u64 = 8192;
+const WINDOW: u64 = 1024;
 /// A mapping this many times the job's resident memory is a reservation, and would take long to walk.
 const SPARSE: u64 = 1024;
 
@@ -40,17 +41,23 @@ impl Region {
         self.range.end - self.range.start
     }
 
-    /// Whether CRIU would dump a page with this entry in the page map.
-    fn holds_data(&self, entry: u64) -> bool {
-        entry & PRESENT != 0 && (self.shared || entry & FILE_BACKED == 0)
-    }
-
-    fn entries(&self, pages: Range<u64>) -> Vec<u64> {
+    /// Those of the pages that CRIU would dump.
+    fn with_data(&self, pages: Range<u64>) -> Vec<Page> {
         let mut bytes = vec![0; (pages.end - pages.start) as usize * 8];
         let read =
             File::open(format!("/proc/{}/pagemap", self.pid)).and_then(|map| map.read_at(&mut bytes, pages.start * 8));
-        bytes[..read.unwrap_or(0)].as_chunks().0.iter().map(|entry| u64::from_ne_bytes(*entry)).collect()
+        let entries = bytes[..read.unwrap_or(0)].as_chunks().0.iter().map(|entry| u64::from_ne_bytes(*entry));
+        let dumped =
+            pages.zip(entries).filter(|(_, entry)| entry & PRESENT != 0 && (self.shared || entry & FILE_BACKED == 0));
+        dumped.map(|(number, entry)| Page { number, copy_on_write: !self.shared && entry & EXCLUSIVE == 0 }).collect()
     }
+}
+
+#[derive(Clone, Copy)]
+struct Page {
+    number: u64,
+    /// A fork has it too.
+    copy_on_write: bool,
 }
 
 pub struct JobMemory {
@@ -66,7 +73,7 @@ struct Cursor {
     /// Pages of that region which have been looked at.
     walked: u64,
     /// Those of them that hold data and are not yet claimed, the last first.
-    found: Vec<u64>,
+    found: Vec<Page>,
     pieces: u64,
 }
 
@@ -88,7 +95,7 @@ impl JobMemory {
                 memory.add_mapping(pid, line);
             }
         }
-        let largest = (memory.resident_bytes / PAGE as u64).max(WINDOW) * SPARSE;
+        let largest = (memory.resident_bytes / PAGE as u64).max(8 * WINDOW) * SPARSE;
         memory.regions.retain(|region| region.len() <= largest);
         memory
     }
@@ -129,14 +136,13 @@ impl JobMemory {
             let region = &self.regions[position];
             let page = region.range.end - (ends[position] - draw);
             let mut bytes = [0; PAGE];
-            let present = region.entries(page..page + 1).first().is_some_and(|entry| region.holds_data(*entry));
-            (present && read_pages(region.pid, &[page], &mut bytes) == PAGE).then_some(bytes)
+            (read_pages(region.pid, &region.with_data(page..page + 1), &mut bytes) == PAGE).then_some(bytes)
         };
         draws.filter_map(read).take(count).for_each(|page| look(&page));
     }
 
     /// Pages that are not resident are left alone, since reading them would make them so.
-    fn claim(&self) -> Option<(Pid, Vec<u64>, u64)> {
+    fn claim(&self) -> Option<(Pid, Vec<Page>, u64)> {
         let cursor = &mut *self.cursor.lock();
         loop {
             let region = self.regions.get(cursor.region)?;
@@ -150,27 +156,35 @@ impl JobMemory {
                 continue;
             }
             let start = region.range.start + cursor.walked;
-            let entries = region.entries(start..region.range.end.min(start + WINDOW));
-            let with_data = entries.into_iter().enumerate().filter(|(_, entry)| region.holds_data(*entry));
-            cursor.found = with_data.map(|(position, _)| start + position as u64).rev().collect();
+            cursor.found = region.with_data(start..region.range.end.min(start + WINDOW));
+            cursor.found.reverse();
             cursor.walked += WINDOW;
         }
     }
 }
 
 /// Returns how many bytes could be read, in whole pages.
-fn read_pages(pid: Pid, pages: &[u64], buffer: &mut [u8]) -> usize {
-    let runs = pages
-        .chunk_by(|a, b| a + 1 == *b)
-        .map(|run| RemoteIoVec { base: run[0] as usize * PAGE, len: run.len() * PAGE });
-    let read =
-        process_vm_readv(pid, &mut [IoSliceMut::new(&mut buffer[..pages.len() * PAGE])], &runs.collect::<Vec<_>>());
-    read.unwrap_or(0) / PAGE * PAGE
+fn read_pages(pid: Pid, pages: &[Page], buffer: &mut [u8]) -> usize {
+    let runs = pages.chunk_by(|a, b| a.number + 1 == b.number);
+    let runs: Vec<_> =
+        runs.map(|run| RemoteIoVec { base: run[0].number as usize * PAGE, len: run.len() * PAGE }).collect();
+    let read = if pages.is_empty() {
+        0
+    } else if pages.iter().any(|page| page.copy_on_write) {
+        // The faster call pins pages, for which the kernel gives each fork its own copy, out of the job's memory.
+        let Ok(memory) = File::open(format!("/proc/{pid}/mem")) else { return 0 };
+        runs.iter().fold(0, |filled, run| {
+            filled + memory.read_at(&mut buffer[filled..][..run.len], run.base as u64).unwrap_or(0)
+        })
+    } else {
+        process_vm_readv(pid, &mut [IoSliceMut::new(&mut buffer[..pages.len() * PAGE])], &runs).unwrap_or(0)
+    };
+    read / PAGE * PAGE
 }
 
 impl PageSource for JobMemory {
     fn read(&self, buffer: &mut [u8]) -> afloat_snapshot::Result<Option<Piece>> {
-        let piece = |(pid, pages, number): (Pid, Vec<u64>, u64)| Piece {
+        let piece = |(pid, pages, number): (Pid, Vec<Page>, u64)| Piece {
             blob: 0,
             offset: number * PIECE as u64,
             len: read_pages(pid, &pages, buffer),
