@@ -18,7 +18,8 @@ args = parser.parse_args()
 MIB = 1 << 20
 token = os.urandom(8).hex()
 heap = mmap.mmap(-1, args.mib * MIB, flags=mmap.MAP_PRIVATE)
-heap.write(b"".join(os.urandom(MIB) for _ in range(args.mib)))
+for _ in range(args.mib):
+    heap.write(os.urandom(MIB))
 
 
 def checksum(part):

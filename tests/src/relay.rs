@@ -3,16 +3,22 @@
 use std::{
     io::{self, Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering},
+    },
     thread,
     time::Duration,
 };
 
 use parking_lot::Mutex;
 
+/// More than a page fault asks for. So a slowed relay holds up the prefetch, and not the job.
+const PROMPT: usize = 512 << 10;
+
 #[derive(Clone, Copy, Default)]
 struct Conditions {
-    /// For each connection.
+    /// For each connection, once a reply has passed [`PROMPT`].
     reply_bytes_per_second: Option<u64>,
     cut: bool,
 }
@@ -33,9 +39,10 @@ impl Relay {
                 thread::spawn(move || -> io::Result<()> {
                     let server = TcpStream::connect(("127.0.0.1", server))?;
                     [&client, &server].iter().try_for_each(|stream| stream.set_nodelay(true))?;
+                    let replied = AtomicUsize::new(0);
                     thread::scope(|scope| {
-                        scope.spawn(|| pass(&client, &server, &conditions, false));
-                        pass(&server, &client, &conditions, true);
+                        scope.spawn(|| pass(&client, &server, &conditions, &replied, false));
+                        pass(&server, &client, &conditions, &replied, true);
                     });
                     Ok(())
                 });
@@ -53,14 +60,22 @@ impl Relay {
     }
 }
 
-fn pass(mut from: &TcpStream, mut to: &TcpStream, conditions: &Weak<Mutex<Conditions>>, is_reply: bool) {
+fn pass(
+    mut from: &TcpStream,
+    mut to: &TcpStream,
+    conditions: &Weak<Mutex<Conditions>>,
+    replied: &AtomicUsize,
+    is_reply: bool,
+) {
     let mut buffer = vec![0; 64 << 10];
     while let (Ok(len @ 1..), Some(conditions)) = (from.read(&mut buffer), conditions.upgrade()) {
         let Conditions { reply_bytes_per_second, cut } = *conditions.lock();
+        let so_far =
+            if is_reply { replied.fetch_add(len, Ordering::Relaxed) } else { replied.swap(0, Ordering::Relaxed) };
         if cut || to.write_all(&buffer[..len]).is_err() {
             break;
         }
-        if let Some(rate) = reply_bytes_per_second.filter(|_| is_reply) {
+        if let Some(rate) = reply_bytes_per_second.filter(|_| is_reply && so_far > PROMPT) {
             thread::sleep(Duration::from_secs_f64(len as f64 / rate as f64));
         }
     }

@@ -16,20 +16,21 @@ fn await_reason_and_crash(afloat: &Deployment, job: &JobHandle<'_>, reason: &str
 #[test]
 fn opcenter_is_killed_in_each_state_of_a_float() {
     let afloat = Deployment::with_config("policy: {capacity_cooldown: 1s}");
-    afloat.set("volume_write_rate=8M");
-    let (witness, job) = Witness::watch(&afloat, &[], 48);
+    let (witness, job) = Witness::watch(&afloat, &[], 8);
     afloat.crash_and_restart();
 
     // Each state is held until opcenter has been killed in it.
-    afloat.set("capacity=0 detach_delay=1h attach_delay=1h terminate_delay=5s volume_write_rate=off");
+    afloat.set("capacity=0 detach_delay=1h attach_delay=1h terminate_delay=5s");
+    let keeper = afloat.keepers()[0];
+    kill(keeper, Signal::SIGSTOP).unwrap();
     job.reclaim(&["--notice", "10m", "--again-while-restoring", "1", "--again-notice", "10m"]);
     job.await_reason("capacity");
     afloat.crash_and_restart();
-    afloat.set("capacity=64 boot_delay=2s");
+    afloat.set("capacity=64 boot_delay=5s");
     job.await_reason("to boot");
     afloat.crash_and_restart();
-    job.await_reason("Taking a last checkpoint");
-    afloat.crash_and_restart();
+    await_reason_and_crash(&afloat, &job, "Taking a last checkpoint");
+    kill(keeper, Signal::SIGCONT).unwrap();
     await_reason_and_crash(&afloat, &job, "volume to detach");
     afloat.set("detach_delay=0s boot_delay=0s");
     await_reason_and_crash(&afloat, &job, "volume to attach");

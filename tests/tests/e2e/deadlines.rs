@@ -5,9 +5,9 @@ use afloat_tests::{Deployment, Witness};
 #[test]
 fn a_job_too_large_for_its_notice_is_copied_ahead_and_then_loses_nothing() {
     let afloat = Deployment::with_config("policy: {expected_notice: 8s}");
-    // All of it takes twice the notice to write.
-    afloat.set("volume_write_rate=16M");
-    let (witness, job) = Witness::watch(&afloat, &["--checkpoint-every", "off"], 256);
+    // All of it takes three notices to write.
+    afloat.set("volume_write_rate=20M");
+    let (witness, job) = Witness::watch(&afloat, &["--checkpoint-every", "off"], 512);
     job.await_event("risk.raised", 1);
     job.await_event("risk.cleared", 1);
     assert_eq!((job.show().at_risk, job.count("checkpoint.committed")), (None, 0));

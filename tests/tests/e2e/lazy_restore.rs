@@ -54,15 +54,34 @@ fn a_notice_takes_no_dump_and_falls_back_to_the_checkpoint() {
 }
 
 #[test]
-fn a_restart_of_the_agent_does_not_disturb_it() {
+fn a_restart_of_the_agent_or_of_opcenter_does_not_disturb_it() {
     let setup = SlowStore::start();
     let (witness, job) = setup.half_restored();
+    setup.afloat.crash_and_restart();
     let agent = setup.afloat.agents()[0];
     kill(agent, Signal::SIGKILL).unwrap();
     until("a new agent", || setup.afloat.agents().iter().any(|other| *other != agent));
     witness.await_progress();
     setup.relay.limit_replies(None);
     job.await_event("restore.finished", 1);
+    witness.conclude_without_loss(&job);
+    setup.afloat.finish();
+}
+
+#[test]
+fn a_restore_that_has_ended_unreported_keeps_its_work_when_suspended() {
+    let setup = SlowStore::start();
+    let (witness, job) = setup.half_restored();
+    let agent = setup.afloat.agents()[0];
+    kill(agent, Signal::SIGSTOP).unwrap();
+    setup.relay.limit_replies(None);
+    // The process that guards the page faults goes when the restore ends.
+    until("the restore to end", || setup.afloat.processes(|command| command.contains("sleep infinity")).is_empty());
+    witness.await_progress();
+    job.afloat("suspend", &["--no-wait"]);
+    kill(agent, Signal::SIGCONT).unwrap();
+    job.await_state(JobState::Suspended);
+    job.afloat("resume", &["--wait"]);
     witness.conclude_without_loss(&job);
     setup.afloat.finish();
 }
@@ -133,13 +152,14 @@ fn memory_that_is_moved_freed_and_forked_while_it_loads_stays_right() {
     let undisturbed = setup.afloat.submit_file("mappings.c", &[], &command);
     let job = setup.afloat.submit_file("mappings.c", &["--store", "s3"], &command);
     let token = job.token_at_step(2);
-    setup.relay.limit_replies(Some(2 << 20));
+    setup.relay.limit_replies(Some(128 << 10));
     job.reclaim(&[]);
     job.await_event("restore.resumed", 1);
-    let printed = job.logs().lines().count();
-    job.await_with("some steps", |_| (job.logs().lines().count() > printed + 3).then_some(()));
+    job.await_output("step 40");
     assert_eq!(job.count("restore.finished"), 0);
+    setup.relay.limit_replies(None);
 
     job.assert_same_as(&undisturbed, &token);
+    assert_eq!(job.count("restore.failed"), 0);
     setup.afloat.finish();
 }
