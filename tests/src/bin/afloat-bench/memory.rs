@@ -36,9 +36,20 @@ fn run(rig: &Rig, store: &str, mib: u64) -> Measured {
     Measured { peak, first, later, restore }
 }
 
+/// The highest peak, and the median of each time.
+fn over_runs(rig: &Rig, store: &str, mib: u64, runs: u8) -> Measured {
+    let all: Vec<Measured> = (0..runs).map(|_| run(rig, store, mib)).collect();
+    let typical = |seconds: fn(&Measured) -> f64| median(all.iter().map(seconds));
+    let peak = all.iter().map(|it| it.peak).max().unwrap_or(0);
+    Measured { peak, first: typical(|it| it.first), later: typical(|it| it.later), restore: typical(|it| it.restore) }
+}
+
 pub fn measure(rig: &Rig, options: &Options, report: &mut Report) {
-    let runs: Vec<[Measured; 2]> =
-        options.stores.iter().map(|store| [SMALL_MIB, LARGE_MIB].map(|mib| run(rig, store, mib))).collect();
+    let runs: Vec<[Measured; 2]> = options
+        .stores
+        .iter()
+        .map(|store| [SMALL_MIB, LARGE_MIB].map(|mib| over_runs(rig, store, mib, options.runs)))
+        .collect();
     for (position, mib) in [SMALL_MIB, LARGE_MIB].into_iter().enumerate() {
         let allowed = 256 * MIB + mib * MIB / 100;
         let cells =
