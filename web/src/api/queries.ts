@@ -61,6 +61,8 @@ export const costQuery = (query: QueryOf<"/v1/cost">) =>
     refetchInterval: SLOW_MS,
   });
 
+export const dailyCostQuery = (scope: QueryOf<"/v1/cost">) => costQuery({ ...scope, by: "day", limit: 1000 });
+
 export const usersQuery = (cursor: string | undefined) =>
   queryOptions({
     queryKey: ["users", cursor],
@@ -82,11 +84,14 @@ export const secretsQuery = (cursor: string | undefined) =>
 /** Each of a job's events makes everything under this key stale. */
 export const jobKey = (id: string) => ["job", id];
 
+const liveUntilEnded = ({ data, error }: { data: Pick<Job, "state"> | undefined; error: unknown }) =>
+  isRefusal(error) || (data && hasEnded(data)) ? false : LIVE_MS;
+
 export const jobQuery = (id: string) =>
   queryOptions({
     queryKey: jobKey(id),
     queryFn: () => body(api.GET("/v1/jobs/{id}", { params: { path: { id } } })),
-    refetchInterval: ({ state }) => (isRefusal(state.error) || (state.data && hasEnded(state.data)) ? false : LIVE_MS),
+    refetchInterval: ({ state }) => liveUntilEnded(state),
   });
 
 export const gridQuery = (job: Job) =>
@@ -109,7 +114,7 @@ export const taskQuery = (id: string, number: number) =>
   queryOptions({
     queryKey: [...jobKey(id), "task", number],
     queryFn: () => body(api.GET("/v1/jobs/{id}/tasks/{number}", { params: { path: { id, number } } })),
-    refetchInterval: ({ state }) => (isRefusal(state.error) || (state.data && hasEnded(state.data)) ? false : LIVE_MS),
+    refetchInterval: ({ state }) => liveUntilEnded(state),
   });
 
 export const timelineQuery = ({ id, task }: Subject) =>

@@ -7,7 +7,6 @@ export type Cost = Schemas["Cost"];
 export type CostRow = Schemas["CostRow"];
 export type Helper = Schemas["Helper"];
 export type Host = Schemas["HostSummary"];
-export type Hooks = Schemas["Hooks"];
 export type HostPool = Schemas["HostPool"];
 export type Job = Schemas["Job"];
 export type JobEvent = Schemas["Event"];

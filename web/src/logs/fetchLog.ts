@@ -9,7 +9,7 @@ export interface LogSource {
   superseded: boolean;
 }
 
-export interface LogRequest {
+interface LogRequest {
   offset: number;
   limit: number;
   generation?: number;

@@ -1,18 +1,16 @@
 import { useId, useRef, useState } from "react";
 import type { JobEvent } from "../api/types";
-import { dayAndClock } from "../format/time";
 import { FloatLink } from "./FloatLink";
 import { AXIS_HEIGHT, type Frame } from "./frame";
-import { eventAt, contains, type History, overlaps } from "./history";
+import { contains, type History, overlaps } from "./history";
 import { LaneLabels } from "./LaneLabels";
 import { LaneShapes } from "./LaneShapes";
 import { RankLines } from "./RankLines";
-import type { Pointable, Target } from "./target";
+import type { Pointable } from "./target";
 import { TimeAxis } from "./TimeAxis";
+import { type Pointed, Tooltip } from "./Tooltip";
 import { useGestures } from "./useGestures";
 import type { Zoom } from "./useZoom";
-
-const TOOLTIP_WIDTH = 300;
 
 interface Props {
   frame: Frame;
@@ -29,38 +27,6 @@ interface Props {
 function Cursor({ frame, time, className }: { frame: Frame; time: number; className: string }) {
   if (!contains(frame.view, time)) return null;
   return <line className={className} x1={frame.x(time)} x2={frame.x(time)} y1={AXIS_HEIGHT - 4} y2={frame.height} />;
-}
-
-interface Pointed {
-  target: Target;
-  x: number;
-  rowTop: number;
-  /** A target can leave from under the pointer when the view changes, and the browser does not tell of that. */
-  view: Zoom["chosen"];
-}
-
-function Tooltip({
-  frame,
-  pointed: { target, x, rowTop },
-  events,
-}: {
-  frame: Frame;
-  pointed: Pointed;
-  events: JobEvent[];
-}) {
-  const event = eventAt(events, target.event);
-  const left = Math.max(0, Math.min(x - TOOLTIP_WIDTH / 2, frame.width - TOOLTIP_WIDTH));
-  const top = rowTop + frame.rowHeight + 2;
-  return (
-    <div className="timeline-tooltip" role="tooltip" style={{ left, top, width: TOOLTIP_WIDTH }}>
-      <strong>{target.title}</strong>
-      {event && <p>{event.message}</p>}
-      <p className="muted">
-        {event && dayAndClock(event.at)}
-        {target.closeUp && " · Click to zoom in"}
-      </p>
-    </div>
-  );
 }
 
 export function Chart({ frame, history, zoom, now, live, events, selected, onSelect }: Props) {

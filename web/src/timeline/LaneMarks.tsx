@@ -1,4 +1,4 @@
-import type { Frame } from "./frame";
+import { type Frame, thinned } from "./frame";
 import { contains, type Lane, type Mark } from "./history";
 import { MarkSymbol } from "./symbols";
 import type { Pointable } from "./target";
@@ -11,15 +11,6 @@ interface Placed {
   x: number;
   y: number;
   scale: number;
-}
-
-/** Leaves out marks that would lie on top of a later one. */
-export function thinned<T extends { x: number }>(marks: T[], leastGap: number): T[] {
-  const kept: T[] = [];
-  for (const placed of marks.toReversed()) {
-    if (placed.x <= (kept.at(-1)?.x ?? Infinity) - leastGap) kept.push(placed);
-  }
-  return kept.reverse();
 }
 
 function placeMarks(frame: Frame, lane: Lane): Placed[] {

@@ -1,7 +1,6 @@
 import type { JobEvent } from "../api/types";
-import { AXIS_HEIGHT, type Frame } from "./frame";
+import { AXIS_HEIGHT, type Frame, thinned } from "./frame";
 import { contains } from "./history";
-import { thinned } from "./LaneMarks";
 import type { Pointable } from "./target";
 import { RANK_LINES } from "./words";
 

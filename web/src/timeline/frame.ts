@@ -79,3 +79,12 @@ export function place(frame: Frame, period: Period, now: number, leastWidth = 0)
   const width = Math.max(end - start, leastWidth);
   return { x: (start + end - width) / 2, width };
 }
+
+/** Leaves out marks that would lie on top of a later one. */
+export function thinned<T extends { x: number }>(marks: T[], leastGap: number): T[] {
+  const kept: T[] = [];
+  for (const placed of marks.toReversed()) {
+    if (placed.x <= (kept.at(-1)?.x ?? Infinity) - leastGap) kept.push(placed);
+  }
+  return kept.reverse();
+}

@@ -10,7 +10,7 @@ export interface Target {
   closeUp?: Period;
 }
 
-export interface TargetHandlers {
+interface TargetHandlers {
   onPointerEnter: (event: PointerEvent) => void;
   onPointerLeave: () => void;
   onClick: () => void;

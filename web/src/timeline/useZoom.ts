@@ -21,7 +21,7 @@ export interface Zoom {
 }
 
 /** The nearest possible view, or nothing if that is the whole. */
-export function fit(wanted: Period, whole: Period): Period | undefined {
+function fit(wanted: Period, whole: Period): Period | undefined {
   const length = Math.max(lengthOf(wanted), SHORTEST_MS);
   if (length >= lengthOf(whole)) return undefined;
   const start = Math.min(Math.max((wanted.start + wanted.end - length) / 2, whole.start), whole.end - length);

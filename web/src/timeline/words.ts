@@ -43,7 +43,7 @@ export function floatTitle(float: Float): string {
   return `Float ${float.number}${whose}: ${how}, after ${duration(lengthOf(float) / SECOND)}`;
 }
 
-export interface Outcome {
+interface Outcome {
   text: string;
   tone: Tone;
   lostSeconds: number;

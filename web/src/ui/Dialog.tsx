@@ -10,6 +10,14 @@ interface Props {
   closeLabel?: string;
 }
 
+/** A dialog's `confirm` that sends a request, and shows its refusal. */
+export const confirmBy = (label: string, request: { mutate: () => void; isPending: boolean; error: Error | null }) => ({
+  label,
+  run: () => request.mutate(),
+  busy: request.isPending,
+  error: request.error,
+});
+
 /** Open for as long as it is rendered. */
 export function Dialog({ title, children, onClose, confirm, closeLabel = "Close" }: Props) {
   const dialog = useRef<HTMLDialogElement>(null);

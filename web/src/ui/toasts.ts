@@ -3,7 +3,7 @@ import { Store } from "../hooks/store";
 
 const SHOWN_MS = 5000;
 
-export interface Toast {
+interface Toast {
   id: number;
   text: string;
   failed: boolean;

@@ -11,8 +11,8 @@ const ZONES = ["us-east-1a", "us-east-1b", "us-east-1d", "us-east-1f"];
 
 const iso = (time: number) => new Date(time).toISOString();
 
-export const losesWork = (lane: number) => lane % 12 === 7;
-export const isInterrupted = (lane: number) => lane % 12 === 3;
+const losesWork = (lane: number) => lane % 12 === 7;
+const isInterrupted = (lane: number) => lane % 12 === 3;
 
 /** A job of ten days, with fifty floats and 3,000 checkpoints, that is still running. */
 function longHistory(now: number) {

@@ -6,7 +6,7 @@ import { parseEnv, promisify } from "node:util";
 import { expect } from "@playwright/test";
 import type { Job, JobState, Role } from "../../src/api/types";
 
-export const BIN = resolve(process.env.AFLOAT_BIN ?? "../target/debug");
+const BIN = resolve(process.env.AFLOAT_BIN ?? "../target/debug");
 export const run = promisify(execFile);
 
 /** A command as root: the program, and its arguments. */

@@ -1,6 +1,7 @@
 import { expect, test } from "@playwright/test";
-import { EMPTY_DRAFT, specOf } from "../../src/pages/submit/draft";
+import { EMPTY_DRAFT } from "../../src/pages/submit/draft";
 import { shellCommand } from "../../src/pages/submit/shellCommand";
+import { specOf } from "../../src/pages/submit/spec";
 
 test("an image without its entry point, and transfers, read the same in the spec and the command", () => {
   const [input, output] = ["s3://b/in/:/in", "s3://b/{index}:/out"];

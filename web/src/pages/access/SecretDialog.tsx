@@ -1,31 +1,27 @@
-import { useMutation, useQueryClient } from "@tanstack/react-query";
 import { useRef, useState } from "react";
 import { api, body } from "../../api/client";
-import { Dialog } from "../../ui/Dialog";
+import { useChange } from "../../api/useChange";
+import { confirmBy, Dialog } from "../../ui/Dialog";
 import { Field } from "../../ui/Field";
 
 export function SecretDialog({ replacing, onClose }: { replacing?: string; onClose: () => void }) {
-  const client = useQueryClient();
   const [name, setName] = useState(replacing ?? "");
   // The value stays in its field alone, and so goes with the dialog. A password field would drop a key's line ends.
   const value = useRef<HTMLTextAreaElement>(null);
-  const save = useMutation({
-    mutationFn: () =>
-      body(
-        api.PUT("/v1/secrets/{name}", {
-          params: { path: { name: name.trim() } },
-          body: { value: value.current?.value ?? "" },
-        }),
-      ),
-    onSuccess: () => client.invalidateQueries({ queryKey: ["secrets"] }).then(onClose),
-    gcTime: 0,
-  });
+  const save = useChange(["secrets"], onClose, () =>
+    body(
+      api.PUT("/v1/secrets/{name}", {
+        params: { path: { name: name.trim() } },
+        body: { value: value.current?.value ?? "" },
+      }),
+    ),
+  );
 
   return (
     <Dialog
       title={replacing ? `Replace “${replacing}”` : "New secret"}
       onClose={onClose}
-      confirm={{ label: "Store", run: () => save.mutate(), busy: save.isPending, error: save.error }}
+      confirm={confirmBy("Store", save)}
     >
       {!replacing && (
         <Field label="Name" hint="Such as lab-s3 or API_KEY. A secret of the same name is replaced">

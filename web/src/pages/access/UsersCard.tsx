@@ -12,94 +12,12 @@ import { Ago } from "../../ui/Ago";
 import { Badge } from "../../ui/Badge";
 import { Card } from "../../ui/Card";
 import { Dialog } from "../../ui/Dialog";
-import { Field } from "../../ui/Field";
-import { Loaded } from "../../ui/Loaded";
-import { Pager } from "../../ui/Pager";
+import { Paged } from "../../ui/Paged";
 import { Snippet } from "../../ui/Snippet";
 import { Table } from "../../ui/Table";
 import { toastError } from "../../ui/toasts";
-
-const ROLE_OPTIONS = (
-  <>
-    <option value="member">Member</option>
-    <option value="admin">Admin</option>
-  </>
-);
-
-function NewUserDialog({ onClose }: { onClose: () => void }) {
-  const client = useQueryClient();
-  const [name, setName] = useState("");
-  const [role, setRole] = useState<Role>("member");
-  const create = useMutation({
-    mutationFn: () => body(api.POST("/v1/users", { body: { name, role } })),
-    onSuccess: () => client.invalidateQueries({ queryKey: ["users"] }).then(onClose),
-  });
-  return (
-    <Dialog
-      title="Add a user"
-      onClose={onClose}
-      confirm={{ label: "Add", run: () => create.mutate(), busy: create.isPending, error: create.error }}
-    >
-      <Field label="Name" hint="Letters, digits and . _ @ + -">
-        {(control) => (
-          <input
-            {...control}
-            required
-            autoCapitalize="off"
-            value={name}
-            onChange={(event) => setName(event.target.value)}
-          />
-        )}
-      </Field>
-      <Field label="Role">
-        {(control) => (
-          <select {...control} value={role} onChange={(event) => setRole(event.target.value as Role)}>
-            {ROLE_OPTIONS}
-          </select>
-        )}
-      </Field>
-    </Dialog>
-  );
-}
-
-function LimitsDialog({ user, onClose }: { user: User; onClose: () => void }) {
-  const client = useQueryClient();
-  const [typed, setTyped] = useState({
-    max_tasks: String(user.max_tasks ?? ""),
-    max_cpus: String(user.max_cpus ?? ""),
-  });
-  const save = useMutation({
-    mutationFn: () => {
-      const limits = { max_tasks: Number(typed.max_tasks), max_cpus: Number(typed.max_cpus) };
-      return body(api.PATCH("/v1/users/{name}", { params: { path: { name: user.name } }, body: limits }));
-    },
-    onSuccess: () => client.invalidateQueries({ queryKey: ["users"] }).then(onClose),
-  });
-  const field = (name: keyof typeof typed, label: string) => (
-    <Field label={label}>
-      {(control) => (
-        <input
-          {...control}
-          type="number"
-          min={0}
-          value={typed[name]}
-          onChange={(event) => setTyped({ ...typed, [name]: event.target.value })}
-        />
-      )}
-    </Field>
-  );
-  return (
-    <Dialog
-      title={`Limits for ${user.name}`}
-      onClose={onClose}
-      confirm={{ label: "Save", run: () => save.mutate(), busy: save.isPending, error: save.error }}
-    >
-      <p className="muted">Tasks beyond a limit wait for their turn. An empty field, or 0, removes the limit.</p>
-      {field("max_tasks", "Most tasks at once")}
-      {field("max_cpus", "Most CPUs at once")}
-    </Dialog>
-  );
-}
+import { LimitsDialog } from "./LimitsDialog";
+import { NewUserDialog, ROLE_OPTIONS } from "./NewUserDialog";
 
 const limitsOf = ({ max_tasks: tasks, max_cpus: cpus }: User) =>
   [tasks && plural(tasks, "task"), cpus && plural(cpus, "CPU")].filter(Boolean).join(", ");
@@ -166,25 +84,22 @@ export function UsersCard() {
         </button>
       }
     >
-      <Loaded query={query}>
-        {({ items, next }) => (
-          <>
-            <Table
-              label="Users"
-              rows={items}
-              rowKey={(user) => user.name}
-              columns={[
-                { title: "Name", kind: "main", cell: nameCell },
-                { title: "Added", optional: true, cell: (user) => <Ago time={user.created_at} /> },
-                { title: "Limits", cell: limitsCell },
-                { title: "Role", cell: roleCell },
-                { title: "Actions", kind: "end", cell: actionsCell },
-              ]}
-            />
-            <Pager paging={paging} next={next} />
-          </>
+      <Paged query={query} paging={paging}>
+        {(items) => (
+          <Table
+            label="Users"
+            rows={items}
+            rowKey={(user) => user.name}
+            columns={[
+              { title: "Name", kind: "main", cell: nameCell },
+              { title: "Added", optional: true, cell: (user) => <Ago time={user.created_at} /> },
+              { title: "Limits", cell: limitsCell },
+              { title: "Role", cell: roleCell },
+              { title: "Actions", kind: "end", cell: actionsCell },
+            ]}
+          />
         )}
-      </Loaded>
+      </Paged>
       {adding && <NewUserDialog onClose={() => setAdding(false)} />}
       {limited && <LimitsDialog user={limited} onClose={() => setLimited(undefined)} />}
       {link.data && (

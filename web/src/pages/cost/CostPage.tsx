@@ -1,7 +1,7 @@
 import { useQuery } from "@tanstack/react-query";
 import { Download, Tag, User } from "lucide-react";
 import { withQuery } from "../../api/client";
-import { costQuery } from "../../api/queries";
+import { costQuery, dailyCostQuery } from "../../api/queries";
 import type { Cost } from "../../api/types";
 import { money } from "../../format/money";
 import { rounded } from "../../format/numbers";
@@ -12,9 +12,8 @@ import { useMe } from "../../shell/session";
 import { Card } from "../../ui/Card";
 import { Empty } from "../../ui/Empty";
 import { FilterInput } from "../../ui/FilterInput";
-import { Loaded } from "../../ui/Loaded";
 import { Page } from "../../ui/Page";
-import { Pager } from "../../ui/Pager";
+import { Paged } from "../../ui/Paged";
 import { SavedStat } from "../../ui/SavedStat";
 import { Segmented } from "../../ui/Segmented";
 import { Stat, Stats } from "../../ui/Stats";
@@ -62,7 +61,7 @@ export function CostPage() {
   const scope = { since: periodStart(period), user: filters.text("user"), tag: filters.text("tag") };
   const report = useQuery(costQuery({ ...scope, by, cursor: paging.cursor }));
   // The chart's own query, so that the totals stay put when only the grouping changes.
-  const total = useQuery(costQuery({ ...scope, by: "day", limit: 1000 })).data?.total;
+  const total = useQuery(dailyCostQuery(scope)).data?.total;
 
   const exportLink = (
     <a className="button" href={withQuery("/v1/cost.csv", { ...scope, by })} download>
@@ -100,14 +99,9 @@ export function CostPage() {
           />
         }
       >
-        <Loaded query={report}>
-          {({ items, next }) => (
-            <>
-              {items.length === 0 ? <Empty title="No job ran in this period" /> : <CostTable rows={items} by={by} />}
-              <Pager paging={paging} next={next} />
-            </>
-          )}
-        </Loaded>
+        <Paged query={report} paging={paging} empty={<Empty title="No job ran in this period" />}>
+          {(items) => <CostTable rows={items} by={by} />}
+        </Paged>
       </Card>
     </Page>
   );

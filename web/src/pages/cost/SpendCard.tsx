@@ -4,7 +4,7 @@ import { useQuery } from "@tanstack/react-query";
 import { max, range } from "d3-array";
 import { scaleBand, scaleLinear } from "d3-scale";
 import { useState } from "react";
-import { costQuery } from "../../api/queries";
+import { dailyCostQuery } from "../../api/queries";
 import type { CostRow } from "../../api/types";
 import { money } from "../../format/money";
 import { DAY, utcDay } from "../../format/time";
@@ -101,7 +101,7 @@ function SpendChart({ rows, since }: { rows: CostRow[]; since: string | undefine
 }
 
 export function SpendCard({ scope }: { scope: CostScope }) {
-  const query = useQuery(costQuery({ ...scope, by: "day", limit: 1000 }));
+  const query = useQuery(dailyCostQuery(scope));
   return (
     <Card title="Spend by day" note="In UTC">
       <Loaded query={query}>

@@ -8,7 +8,7 @@ export const PERIODS = [
   ["90d", "90 days"],
   ["all", "All time"],
 ] as const;
-export type PeriodName = (typeof PERIODS)[number][0];
+type PeriodName = (typeof PERIODS)[number][0];
 
 /** Days are UTC's, as they are in opcenter's reports. */
 export const today = () => Math.floor(serverNow() / DAY) * DAY;

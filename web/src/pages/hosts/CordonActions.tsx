@@ -2,30 +2,24 @@ import { useMutation, useQueryClient } from "@tanstack/react-query";
 import { useState } from "react";
 import { api, body } from "../../api/client";
 import type { Host } from "../../api/types";
-import { Dialog } from "../../ui/Dialog";
+import { useChange } from "../../api/useChange";
+import { confirmBy, Dialog } from "../../ui/Dialog";
 import { Field } from "../../ui/Field";
 import { toastError } from "../../ui/toasts";
 
 function CordonDialog({ host, drain, onClose }: { host: Host; drain: boolean; onClose: () => void }) {
-  const client = useQueryClient();
   const [reason, setReason] = useState(host.cordon?.cause ?? "");
-  const cordon = useMutation({
-    mutationFn: () =>
-      body(
-        api.PUT("/v1/hosts/{id}/cordon", {
-          params: { path: { id: host.id } },
-          body: { drain, reason: reason.trim() || undefined },
-        }),
-      ),
-    onSuccess: () => client.invalidateQueries({ queryKey: ["hosts"] }).then(onClose),
-  });
+  const cordon = useChange(["hosts"], onClose, () =>
+    body(
+      api.PUT("/v1/hosts/{id}/cordon", {
+        params: { path: { id: host.id } },
+        body: { drain, reason: reason.trim() || undefined },
+      }),
+    ),
+  );
   const verb = drain ? "Drain" : "Cordon";
   return (
-    <Dialog
-      title={`${verb} host ${host.id}?`}
-      onClose={onClose}
-      confirm={{ label: `${verb} the host`, run: () => cordon.mutate(), busy: cordon.isPending, error: cordon.error }}
-    >
+    <Dialog title={`${verb} host ${host.id}?`} onClose={onClose} confirm={confirmBy(`${verb} the host`, cordon)}>
       <p>
         It takes no new task.{" "}
         {drain ? "Its tasks float away, each as soon as another host has room." : "Those that it has run on."}

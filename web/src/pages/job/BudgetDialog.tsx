@@ -1,17 +1,16 @@
-import { useMutation, useQueryClient } from "@tanstack/react-query";
 import { useState } from "react";
 import { api, body } from "../../api/client";
 import { act } from "../../api/jobActions";
 import { isHeldByBudget } from "../../api/jobState";
 import { jobKey } from "../../api/queries";
 import type { Job } from "../../api/types";
+import { useChange } from "../../api/useChange";
 import { money } from "../../format/money";
-import { Dialog } from "../../ui/Dialog";
+import { confirmBy, Dialog } from "../../ui/Dialog";
 import { Field } from "../../ui/Field";
 
 /** It also resumes a job that its budget has suspended. */
 export function BudgetDialog({ job, onClose }: { job: Job; onClose: () => void }) {
-  const client = useQueryClient();
   // Fixed at opening, so that a resume that fails after the budget is raised can be tried again.
   const [resumes] = useState(isHeldByBudget(job));
   const [typed, setTyped] = useState(job.spec.budget?.toString() ?? "");
@@ -19,22 +18,13 @@ export function BudgetDialog({ job, onClose }: { job: Job; onClose: () => void }
   const spent = job.cost.total_usd;
   const isUsedUp = usd !== null && usd <= spent;
 
-  const save = useMutation({
-    mutationFn: async () => {
-      if (resumes && isUsedUp)
-        throw new Error(`to go on, the job needs more than the ${money(spent)} that it has cost`);
-      await body(api.PUT("/v1/jobs/{id}/budget", { params: { path: { id: job.id } }, body: { usd } }));
-      if (resumes) await act(job.id, "resume");
-    },
-    onSuccess: () => client.invalidateQueries({ queryKey: jobKey(job.id) }).then(onClose),
+  const save = useChange(jobKey(job.id), onClose, async () => {
+    if (resumes && isUsedUp) throw new Error(`to go on, the job needs more than the ${money(spent)} that it has cost`);
+    await body(api.PUT("/v1/jobs/{id}/budget", { params: { path: { id: job.id } }, body: { usd } }));
+    if (resumes) await act(job.id, "resume");
   });
   const verb = usd === null && job.spec.budget != null ? "Remove" : "Save";
-  const confirm = {
-    label: resumes ? `${verb} and resume` : verb,
-    run: () => save.mutate(),
-    busy: save.isPending,
-    error: save.error,
-  };
+  const confirm = confirmBy(resumes ? `${verb} and resume` : verb, save);
 
   return (
     <Dialog title={resumes ? "Raise the budget" : "Budget"} onClose={onClose} confirm={confirm}>

@@ -3,7 +3,7 @@ import { useState } from "react";
 import { api, body } from "../../api/client";
 import { hasRanks } from "../../api/jobState";
 import type { Subject } from "../../api/types";
-import { Dialog } from "../../ui/Dialog";
+import { confirmBy, Dialog } from "../../ui/Dialog";
 
 const SCENARIOS = [
   {
@@ -40,12 +40,7 @@ export function InterruptDialog({ job, onClose }: { job: Subject; onClose: () =>
       body(api.POST("/v1/local/reclaim", { body: { job_id: job.id, task: job.task, ...chosen.request } })),
     onSuccess: onClose,
   });
-  const confirm = {
-    label: "Reclaim the instance",
-    run: () => reclaim.mutate(),
-    busy: reclaim.isPending,
-    error: reclaim.error,
-  };
+  const confirm = confirmBy("Reclaim the instance", reclaim);
 
   return (
     <Dialog title="Simulate an interruption" onClose={onClose} confirm={confirm}>

@@ -6,7 +6,8 @@ import { act, allows, type JobAction, rerunFailed, takeCheckpoint } from "../../
 import { hasEnded, hasRanks, isHeldByBudget, nounOf } from "../../api/jobState";
 import { infoQuery, jobKey } from "../../api/queries";
 import type { Job, Subject } from "../../api/types";
-import { ActionButton, ConfirmCancel } from "../../ui/jobActions";
+import { ActionButton } from "../../ui/ActionButton";
+import { ConfirmCancel } from "../../ui/ConfirmCancel";
 import { toast, toastError } from "../../ui/toasts";
 import { BudgetDialog } from "./BudgetDialog";
 import { InterruptDialog } from "./InterruptDialog";

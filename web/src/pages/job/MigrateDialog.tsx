@@ -1,30 +1,21 @@
-import { useMutation, useQueryClient } from "@tanstack/react-query";
 import { useState } from "react";
 import { api, body } from "../../api/client";
 import { nounOf } from "../../api/jobState";
 import { jobKey } from "../../api/queries";
 import type { Subject } from "../../api/types";
-import { Dialog } from "../../ui/Dialog";
+import { useChange } from "../../api/useChange";
+import { confirmBy, Dialog } from "../../ui/Dialog";
 import { Field } from "../../ui/Field";
 import { spaced } from "./sizes";
 
 export function MigrateDialog({ job, onClose }: { job: Subject; onClose: () => void }) {
-  const client = useQueryClient();
   const [cpus, setCpus] = useState("");
   const [memory, setMemory] = useState("");
-  const migrate = useMutation({
-    mutationFn: () => {
-      const query = { task: job.task, cpus: cpus ? Number(cpus) : undefined, memory: memory.trim() || undefined };
-      return body(api.POST("/v1/jobs/{id}/migrate", { params: { path: { id: job.id }, query } }));
-    },
-    onSuccess: () => client.invalidateQueries({ queryKey: jobKey(job.id) }).then(onClose),
+  const migrate = useChange(jobKey(job.id), onClose, () => {
+    const query = { task: job.task, cpus: cpus ? Number(cpus) : undefined, memory: memory.trim() || undefined };
+    return body(api.POST("/v1/jobs/{id}/migrate", { params: { path: { id: job.id }, query } }));
   });
-  const confirm = {
-    label: `Migrate the ${nounOf(job)}`,
-    run: () => migrate.mutate(),
-    busy: migrate.isPending,
-    error: migrate.error,
-  };
+  const confirm = confirmBy(`Migrate the ${nounOf(job)}`, migrate);
 
   return (
     <Dialog title="Float to another instance" onClose={onClose} confirm={confirm}>

@@ -7,8 +7,7 @@ import { historyOfRanks } from "../../timeline/history";
 import { Card } from "../../ui/Card";
 import { TasksTable } from "./array/TasksTable";
 import { TaskView, useChosenTask } from "./array/TaskView";
-import { CostCard } from "./CostCard";
-import { SpecCard } from "./SpecCard";
+import { CostAndSpec } from "./CostAndSpec";
 import { StoryParts } from "./Story";
 import { useEvents } from "./useEvents";
 
@@ -51,14 +50,7 @@ function AllRanks({ job }: { job: Job }) {
   return (
     <>
       {timeline && <StoryParts {...{ job, events, history, timeline }} beside={ranks} />}
-      <div className="columns">
-        <div className="stack">
-          <CostCard job={job} />
-        </div>
-        <div className="stack">
-          <SpecCard spec={job.spec} />
-        </div>
-      </div>
+      <CostAndSpec job={job} />
     </>
   );
 }

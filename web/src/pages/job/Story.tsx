@@ -11,8 +11,9 @@ import { useZoom } from "../../timeline/useZoom";
 import { Card } from "../../ui/Card";
 import { Loaded } from "../../ui/Loaded";
 import { EventsCard } from "./EventsCard";
+import { GpuCard } from "./GpuCard";
 import { Summary } from "./Summary";
-import { GpuCard, UsageCard } from "./UsageCard";
+import { UsageCard } from "./UsageCard";
 import { useEvents } from "./useEvents";
 
 interface Props {

@@ -5,8 +5,9 @@ import { act, allows } from "../../api/jobActions";
 import type { Job } from "../../api/types";
 import { count, plural } from "../../format/numbers";
 import { sentence } from "../../format/text";
+import { ActionButton } from "../../ui/ActionButton";
+import { ConfirmCancel } from "../../ui/ConfirmCancel";
 import { IconButton } from "../../ui/IconButton";
-import { ActionButton, ConfirmCancel } from "../../ui/jobActions";
 import { toast } from "../../ui/toasts";
 
 const ACTIONS = ["suspend", "resume", "migrate", "rerun", "cancel"] as const;

@@ -9,9 +9,8 @@ import { jobsQuery } from "../../api/queries";
 import { useFilters } from "../../hooks/useFilters";
 import { useAddressPaging } from "../../hooks/usePaging";
 import { Empty } from "../../ui/Empty";
-import { Loaded } from "../../ui/Loaded";
 import { Page } from "../../ui/Page";
-import { Pager } from "../../ui/Pager";
+import { Paged } from "../../ui/Paged";
 import { SubmitLink } from "../../ui/SubmitLink";
 import { BulkActions } from "./BulkActions";
 import { JobFilters } from "./JobFilters";
@@ -57,18 +56,13 @@ export function JobsPage() {
     <Page title="Jobs" actions={<SubmitLink />}>
       <div className="card">
         <JobFilters filters={filters} />
-        <Loaded query={query}>
-          {({ items, next }) => (
-            <>
-              {items.length === 0 ? (
-                <NoJobs filtered={Object.values(wanted).some((value) => value !== undefined)} />
-              ) : (
-                <JobsTable jobs={items} ticked={ticked} onTick={setTicked} />
-              )}
-              <Pager paging={paging} next={next} />
-            </>
-          )}
-        </Loaded>
+        <Paged
+          query={query}
+          paging={paging}
+          empty={<NoJobs filtered={Object.values(wanted).some((value) => value !== undefined)} />}
+        >
+          {(items) => <JobsTable jobs={items} ticked={ticked} onTick={setTicked} />}
+        </Paged>
       </div>
       {selected.length > 0 && <BulkActions jobs={selected} onSelect={(ids) => setTicked(new Set(ids))} />}
     </Page>

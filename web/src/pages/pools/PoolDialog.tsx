@@ -1,11 +1,13 @@
-import { useMutation, useQuery, useQueryClient } from "@tanstack/react-query";
+import { useQuery } from "@tanstack/react-query";
 import { useEffect, useState } from "react";
 import { api, ApiError, body, hasStatus } from "../../api/client";
 import { infoQuery } from "../../api/queries";
 import type { HostPool, PoolSpec } from "../../api/types";
+import { useChange } from "../../api/useChange";
 import { sentence } from "../../format/text";
-import { Dialog } from "../../ui/Dialog";
+import { confirmBy, Dialog } from "../../ui/Dialog";
 import { Field } from "../../ui/Field";
+import { textFields } from "../../ui/textFields";
 
 const SETTINGS = [
   "min_size",
@@ -51,16 +53,12 @@ async function refuseIfTaken(name: string) {
 
 /** Without `pool`, it makes a new one. */
 export function PoolDialog({ pool, onClose }: { pool?: HostPool; onClose: () => void }) {
-  const client = useQueryClient();
   const architectures = useQuery(infoQuery).data?.architectures ?? [];
   const [typed, setTyped] = useState<Typed>(pool ? typedOf(pool) : {});
-  const save = useMutation({
-    mutationFn: async () => {
-      const name = typed.name?.trim() ?? "";
-      if (!pool) await refuseIfTaken(name);
-      return body(api.PUT("/v1/pools/{name}", { params: { path: { name } }, body: specOf(typed) }));
-    },
-    onSuccess: () => client.invalidateQueries({ queryKey: ["pools"] }).then(onClose),
+  const save = useChange(["pools"], onClose, async () => {
+    const name = typed.name?.trim() ?? "";
+    if (!pool) await refuseIfTaken(name);
+    return body(api.PUT("/v1/pools/{name}", { params: { path: { name } }, body: specOf(typed) }));
   });
 
   // A refusal is shown at its field, or else below them all.
@@ -72,33 +70,17 @@ export function PoolDialog({ pool, onClose }: { pool?: HostPool; onClose: () => 
     document.querySelector<HTMLElement>("dialog [aria-invalid=true]")?.focus();
   }, [save.error]);
 
-  const bound = (name: Name) => ({
-    value: typed[name] ?? "",
-    spellCheck: false,
-    autoCapitalize: "off",
-    onChange: (event: { target: { value: string } }) => setTyped({ ...typed, [name]: event.target.value }),
+  const { bound, input, lines } = textFields<Name>({
+    typed,
+    errorOf,
+    onType: (name, text) => setTyped({ ...typed, [name]: text }),
   });
-  const input = (name: Name, label: string, placeholder: string, hint?: string) => (
-    <Field label={label} hint={hint} error={errorOf(name)}>
-      {(control) => <input {...control} {...bound(name)} placeholder={placeholder} />}
-    </Field>
-  );
-  const script = (name: Name, label: string, hint: string) => (
-    <Field label={label} hint={hint} error={errorOf(name)}>
-      {(control) => <textarea {...control} {...bound(name)} className="mono" rows={3} />}
-    </Field>
-  );
 
   return (
     <Dialog
       title={pool ? `Edit pool ${pool.name}` : "Create a pool"}
       onClose={onClose}
-      confirm={{
-        label: pool ? "Save" : "Create",
-        run: () => save.mutate(),
-        busy: save.isPending,
-        error: faulty ? null : save.error,
-      }}
+      confirm={{ ...confirmBy(pool ? "Save" : "Create", save), error: faulty ? null : save.error }}
     >
       {!pool && (
         <Field label="Name" hint="Letters, digits, - and _" error={errorOf("name")}>
@@ -142,8 +124,8 @@ export function PoolDialog({ pool, onClose }: { pool?: HostPool; onClose: () => 
       <details>
         <summary className="field-name">Prolog and epilog</summary>
         <div className="stack pool-hooks">
-          {script("prolog", "Prolog", "Runs as root before each task. A host on which it fails is set aside")}
-          {script("epilog", "Epilog", "Runs as root after each task")}
+          {lines("prolog", "Prolog", undefined, "Runs as root before each task. A host on which it fails is set aside")}
+          {lines("epilog", "Epilog", undefined, "Runs as root after each task")}
           {input("timeout", "Timeout for each", "5m")}
         </div>
       </details>

@@ -13,9 +13,8 @@ import { capitalized, gpusInWords } from "../../format/text";
 import { useAddressPaging } from "../../hooks/usePaging";
 import { useMe } from "../../shell/session";
 import { Empty } from "../../ui/Empty";
-import { Loaded } from "../../ui/Loaded";
 import { Page } from "../../ui/Page";
-import { Pager } from "../../ui/Pager";
+import { Paged } from "../../ui/Paged";
 import { type Column, Table } from "../../ui/Table";
 import { twoLines } from "../../ui/twoLines";
 import { PoolActions } from "./PoolActions";
@@ -70,32 +69,28 @@ export function PoolsPage() {
       <Plus /> Create a pool
     </button>
   );
+  const empty = (
+    <Empty icon={Boxes} title="There is no pool">
+      Jobs need none: Afloat then rents instances for each. {!isAdmin && "An admin can create one."}
+    </Empty>
+  );
 
   return (
     <Page title="Pools" intro="Hosts that jobs share: instances kept ready, and machines of your own." actions={create}>
       <div className="card">
-        <Loaded query={query}>
-          {({ items, next }) => (
-            <>
-              {items.length === 0 ? (
-                <Empty icon={Boxes} title="There is no pool">
-                  Jobs need none: Afloat then rents instances for each. {!isAdmin && "An admin can create one."}
-                </Empty>
-              ) : (
-                <Table
-                  label="Pools"
-                  columns={[
-                    ...COLUMNS,
-                    isAdmin && { title: "Actions", kind: "end", cell: (pool) => <PoolActions pool={pool} /> },
-                  ]}
-                  rows={items}
-                  rowKey={(pool) => pool.name}
-                />
-              )}
-              <Pager paging={paging} next={next} />
-            </>
+        <Paged query={query} paging={paging} empty={empty}>
+          {(items) => (
+            <Table
+              label="Pools"
+              columns={[
+                ...COLUMNS,
+                isAdmin && { title: "Actions", kind: "end", cell: (pool) => <PoolActions pool={pool} /> },
+              ]}
+              rows={items}
+              rowKey={(pool) => pool.name}
+            />
           )}
-        </Loaded>
+        </Paged>
       </div>
       {creating && <PoolDialog onClose={() => setCreating(false)} />}
     </Page>

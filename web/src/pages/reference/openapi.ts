@@ -1,5 +1,5 @@
 /** The part of OpenAPI 3.1 that opcenter's document uses. */
-export interface Schema {
+interface Schema {
   $ref?: string;
   type?: string | string[];
   format?: string;
@@ -13,9 +13,9 @@ export interface Schema {
   allOf?: Schema[];
 }
 
-export type Content = Record<string, { schema?: Schema }>;
+type Content = Record<string, { schema?: Schema }>;
 
-export interface Operation {
+interface Operation {
   tags?: string[];
   summary?: string;
   description?: string;

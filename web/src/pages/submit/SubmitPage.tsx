@@ -11,9 +11,10 @@ import { Card } from "../../ui/Card";
 import { Loaded } from "../../ui/Loaded";
 import { Page } from "../../ui/Page";
 import { Snippet } from "../../ui/Snippet";
-import { type Draft, DraftError, EMPTY_DRAFT, formFieldOf, specOf } from "./draft";
+import { type Draft, EMPTY_DRAFT } from "./draft";
 import { DraftFields } from "./DraftFields";
 import { shellCommand } from "./shellCommand";
+import { DraftError, formFieldOf, specOf } from "./spec";
 
 const EXAMPLE: Partial<Draft> = {
   name: "count",

@@ -9,8 +9,7 @@ import { useLocalPaging } from "../../../hooks/usePaging";
 import { Elapsed } from "../../../ui/Ago";
 import { StateBadge } from "../../../ui/Badge";
 import { Empty } from "../../../ui/Empty";
-import { Loaded } from "../../../ui/Loaded";
-import { Pager } from "../../../ui/Pager";
+import { Paged } from "../../../ui/Paged";
 import { Prose } from "../../../ui/Prose";
 import { type Column, Table } from "../../../ui/Table";
 
@@ -53,22 +52,19 @@ export function TasksTable({ job, state }: { job: Job; state: JobState | undefin
     </Link>
   );
   return (
-    <Loaded query={query}>
-      {({ items, next }) => (
-        <>
-          {items.length === 0 ? (
-            <Empty title={`No ${paging.cursor ? "further " : ""}${noun} is in this state`} />
-          ) : (
-            <Table
-              label={`List of ${noun}s`}
-              columns={[{ title: capitalized(noun), cell: link }, ...columns]}
-              rows={items}
-              rowKey={(task) => task.index}
-            />
-          )}
-          <Pager paging={paging} next={next} />
-        </>
+    <Paged
+      query={query}
+      paging={paging}
+      empty={<Empty title={`No ${paging.cursor ? "further " : ""}${noun} is in this state`} />}
+    >
+      {(items) => (
+        <Table
+          label={`List of ${noun}s`}
+          columns={[{ title: capitalized(noun), cell: link }, ...columns]}
+          rows={items}
+          rowKey={(task) => task.index}
+        />
       )}
-    </Loaded>
+    </Paged>
   );
 }
