@@ -43,3 +43,27 @@ test("helpers get their readiness checks by name", () => {
   expect(() => specOf({ ...draft, helpers_ready: "c=ping" })).toThrow("there is no helper c");
   expect(() => specOf({ ...draft, helpers: "serve" })).toThrow("NAME=COMMAND");
 });
+
+test("instance types, zones and root read the same in the spec and the command", () => {
+  const draft = {
+    ...EMPTY_DRAFT,
+    image: "tool",
+    as_root: true,
+    instance_types: " m5.large,c5.* ,",
+    zones: "us-east-1a us-east-1b",
+  };
+  expect(specOf(draft)).toMatchObject({
+    as_root: true,
+    instance_types: ["m5.large", "c5.*"],
+    zones: ["us-east-1a", "us-east-1b"],
+  });
+  expect(shellCommand(draft).replaceAll(" \\\n ", "")).toBe(
+    "afloat submit --image tool --as-root --instance-type m5.large --instance-type 'c5.*' --zone us-east-1a --zone us-east-1b",
+  );
+});
+
+test("instance types, zones and root ask for nothing once they are cleared", () => {
+  const draft = { ...EMPTY_DRAFT, command: "true", as_root: false, instance_types: " , ", zones: "" };
+  expect(specOf(draft)).toMatchObject({ as_root: false, instance_types: [], zones: [] });
+  expect(shellCommand(draft)).toBe("afloat submit -- true");
+});

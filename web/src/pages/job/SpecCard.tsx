@@ -19,6 +19,9 @@ const code = (lines: string[] = []) =>
     </div>
   );
 
+const pairs = (values: Record<string, string> = {}, sign = "=") =>
+  code(Object.entries(values).map(([name, value]) => `${name}${sign}${value}`));
+
 const jobLinks = (ids: string[] = []) =>
   ids.length > 0 && (
     <div className="row">
@@ -50,14 +53,17 @@ export function SpecCard({ spec }: { spec: JobSpec }) {
           "Registry secret": spec.image_secret && code([spec.image_secret]),
           "Entry point": spec.entrypoint === "" ? "None" : spec.entrypoint && code([spec.entrypoint]),
           Command: spec.command?.length ? code([commandLine(spec.command)]) : withoutCommand(spec),
-          Environment: code(Object.entries(spec.env ?? {}).map(([name, value]) => `${name}=${value}`)),
-          Secrets: code(Object.entries(spec.secrets ?? {}).map(([variable, name]) => `${variable}=${name}`)),
+          "Runs as": spec.as_root && "root",
+          Environment: pairs(spec.env),
+          "Environment templates": pairs(spec.env_templates),
+          Secrets: pairs(spec.secrets),
           Mounts: code(spec.mounts),
           Inputs: code(spec.inputs),
           Outputs: code(spec.outputs),
           "HTTP port": spec.publish,
           "Idle suspend": spec.idle_suspend && `After ${spec.idle_suspend}`,
           Files: code((spec.files ?? []).map((file) => file.name)),
+          Links: pairs(spec.links, " → "),
           Nodes: spec.nodes && plural(spec.nodes, "rank"),
           Helpers: code(spec.helpers?.flatMap(helperLines)),
           Array: spec.array && plural(spec.array, "task"),
@@ -84,6 +90,8 @@ export function SpecCard({ spec }: { spec: JobSpec }) {
           Deadline: spec.deadline && fullTime(spec.deadline),
           Estimate: spec.estimate,
           Architecture: spec.architecture,
+          "Instance types": code(spec.instance_types),
+          Zones: code(spec.zones),
           "Checkpoint every": spec.checkpoint_every,
           Cooperative:
             spec.cooperative && `Saves its own state on ${spec.cooperative}, and is started again after a float`,

@@ -42,6 +42,8 @@ export function DraftFields(props: DraftProps) {
           {input("gpu_model", "GPU model", "The cheapest", "Words of its name, such as A100")}
           {select("market", "Market", defaults.market?.replace("_", "-"), ["spot", "spot-first", "on-demand"])}
           {select("architecture", "Architecture", defaults.architecture, info.architectures)}
+          {input("instance_types", "Instance types", "Any", "Such as m5.large, c5.*")}
+          {input("zones", "Zones", "Any", "With commas between them")}
           {hasRange && input("shrink_after", "Shrink after", defaults.shrink_after, "This long far below its size")}
         </div>
       </Card>

@@ -45,6 +45,7 @@ export function FoldedFields(props: DraftProps) {
           {input("entrypoint", "Entry point", "The image’s own", "A program, or two quotes ('') for none")}
           {input("image_secret", "Registry secret", undefined, "The name of a secret with USER:PASSWORD")}
         </div>
+        {checkbox("as_root", "Run as root, whatever the image’s user")}
       </Fold>
       <Fold title="Data and secrets" note="Mounts, inputs and outputs, one on each line">
         {lines(

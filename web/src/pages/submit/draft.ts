@@ -36,6 +36,8 @@ const SETTINGS = [
 
 export type TextField =
   | (typeof SETTINGS)[number]
+  | "instance_types"
+  | "zones"
   | "mounts"
   | "inputs"
   | "outputs"
@@ -61,7 +63,7 @@ export interface DraftFile {
   executable: boolean;
 }
 
-export type Switch = "rerun" | "hooks_on_host";
+export type Switch = "rerun" | "as_root" | "hooks_on_host";
 
 /** The form as it is typed. What is empty is left to opcenter's defaults. */
 export type Draft = Partial<Record<TextField, string> & Record<Switch, boolean>> & {

@@ -38,6 +38,10 @@ export function shellCommand(draft: Draft): string {
   const timeout = hookTimeoutOf(draft);
   const options = [
     ...settingsOf(draft).map(([name, value]) => option(name, value)),
+    ...(draft.as_root ? ["--as-root"] : []),
+    ...(["instance_type", "zone"] as const).flatMap((name) =>
+      wordsOf(draft[`${name}s`]).map((word) => option(name, word)),
+    ),
     ...tagsOf(draft).map((tag) => option("tag", tag)),
     ...assignmentsOf(draft).map((assignment) => option("env", assignment)),
     ...namedLinesOf(draft.secrets).map((secret) => option("secret", secret)),

@@ -71,6 +71,9 @@ export function specOf(draft: Draft): JobSpec {
     // opcenter reads numbers in quotes too, and has the best words for what is not one.
     ...Object.fromEntries(settingsOf(draft)),
     command: commandOf(draft),
+    as_root: draft.as_root,
+    instance_types: wordsOf(draft.instance_types),
+    zones: wordsOf(draft.zones),
     tags: tagsOf(draft),
     env: Object.fromEntries(assignmentsOf(draft).map(variable)),
     secrets: Object.fromEntries(namedLinesOf(draft.secrets).map(secret)),
