@@ -3,7 +3,7 @@ import { api, body } from "../../api/client";
 import type { User } from "../../api/types";
 import { useChange } from "../../api/useChange";
 import { confirmBy, Dialog } from "../../ui/Dialog";
-import { Field } from "../../ui/Field";
+import { NumberField } from "../../ui/NumberField";
 
 export function LimitsDialog({ user, onClose }: { user: User; onClose: () => void }) {
   const [typed, setTyped] = useState({
@@ -15,17 +15,7 @@ export function LimitsDialog({ user, onClose }: { user: User; onClose: () => voi
     return body(api.PATCH("/v1/users/{name}", { params: { path: { name: user.name } }, body: limits }));
   });
   const field = (name: keyof typeof typed, label: string) => (
-    <Field label={label}>
-      {(control) => (
-        <input
-          {...control}
-          type="number"
-          min={0}
-          value={typed[name]}
-          onChange={(event) => setTyped({ ...typed, [name]: event.target.value })}
-        />
-      )}
-    </Field>
+    <NumberField label={label} whole value={typed[name]} onChange={(text) => setTyped({ ...typed, [name]: text })} />
   );
   return (
     <Dialog title={`Limits for ${user.name}`} onClose={onClose} confirm={confirmBy("Save", save)}>

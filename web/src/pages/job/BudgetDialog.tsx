@@ -7,7 +7,7 @@ import type { Job } from "../../api/types";
 import { useChange } from "../../api/useChange";
 import { money } from "../../format/money";
 import { confirmBy, Dialog } from "../../ui/Dialog";
-import { Field } from "../../ui/Field";
+import { NumberField } from "../../ui/NumberField";
 
 /** It also resumes a job that its budget has suspended. */
 export function BudgetDialog({ job, onClose }: { job: Job; onClose: () => void }) {
@@ -29,24 +29,15 @@ export function BudgetDialog({ job, onClose }: { job: Job; onClose: () => void }
   return (
     <Dialog title={resumes ? "Raise the budget" : "Budget"} onClose={onClose} confirm={confirm}>
       <p>The job has cost {money(spent)}. At its budget it is suspended, and loses no work.</p>
-      <Field
+      <NumberField
         label="Budget in USD"
         hint={isUsedUp && !resumes ? "This suspends the job at once" : "For the whole job. Leave it empty for none"}
-      >
-        {(control) => (
-          <input
-            {...control}
-            type="number"
-            min={0}
-            step="any"
-            value={typed}
-            onChange={(event) => {
-              setTyped(event.target.value);
-              if (save.error) save.reset();
-            }}
-          />
-        )}
-      </Field>
+        value={typed}
+        onChange={(text) => {
+          setTyped(text);
+          if (save.error) save.reset();
+        }}
+      />
     </Dialog>
   );
 }

@@ -6,6 +6,7 @@ import type { Subject } from "../../api/types";
 import { useChange } from "../../api/useChange";
 import { confirmBy, Dialog } from "../../ui/Dialog";
 import { Field } from "../../ui/Field";
+import { NumberField } from "../../ui/NumberField";
 import { spaced } from "./sizes";
 
 export function MigrateDialog({ job, onClose }: { job: Subject; onClose: () => void }) {
@@ -21,18 +22,7 @@ export function MigrateDialog({ job, onClose }: { job: Subject; onClose: () => v
     <Dialog title="Float to another instance" onClose={onClose} confirm={confirm}>
       <p>The {nounOf(job)} loses no work. It keeps its size unless you give another.</p>
       <div className="field-grid">
-        <Field label="CPUs" hint={`Now ${job.size.cpus}`}>
-          {(control) => (
-            <input
-              {...control}
-              type="number"
-              min={0}
-              step="any"
-              value={cpus}
-              onChange={(event) => setCpus(event.target.value)}
-            />
-          )}
-        </Field>
+        <NumberField label="CPUs" hint={`Now ${job.size.cpus}`} value={cpus} onChange={setCpus} />
         <Field label="Memory" hint={`Now ${spaced(job.size.memory) ?? ""}`}>
           {(control) => (
             <input
