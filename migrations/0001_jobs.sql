@@ -1,6 +1,6 @@
 -- A `record` holds the state machine's own form of a row. The generated columns serve constraints and indexes.
 -- Rows that a reconciler works on are due at `due_at`, and claimed by one replica until `lease_until`.
--- Locks are taken in this order: task, a pool's or an array's placement, hosts by id, volume, job_status, job.
+-- Locks are taken in this order: job_group, task, a pool's or an array's placement, hosts by id, volume, job_status, job.
 
 create table deployment (
     only_row boolean primary key default true check (only_row),
@@ -208,7 +208,7 @@ create index call_by_host on call (host_id);
 create table host_news (
     id text primary key references host on delete cascade,
     version uuid not null default gen_random_uuid(),
-    -- Whoever makes the change tells them at once. This is for when they die first.
+    -- Most who make a change tell them at once. This is for a task's decision, which cannot, and for a replica that dies.
     due_at timestamptz default now() + interval '2 seconds',
     lease_until timestamptz not null default '-infinity'
 );

@@ -12,7 +12,7 @@ fi
 binaries=$1
 output=$2
 source=$(cd "$(dirname "$0")/.." && pwd)
-programs=(afloat opcenter host-agent)
+programs=(afloat float opcenter host-agent)
 
 for tool in dpkg-deb dpkg-shlibdeps strip; do
     command -v "$tool" >/dev/null || die "$tool is missing: on Debian or Ubuntu, install dpkg-dev"
@@ -30,11 +30,11 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 bundle=$work/afloat-$version-linux-$architecture
 
-# The libraries that a program links, each with the oldest version that has its symbols.
+# The libraries that the programs link, each with the oldest version that has its symbols.
 libraries_of() {
     # dpkg-shlibdeps insists on a source package around it.
     install -D -m 644 /dev/null "$work/debian/control"
-    (cd "$work" && dpkg-shlibdeps -O --warnings=0 "$1") | sed -n 's/^shlibs:Depends=//p'
+    (cd "$work" && dpkg-shlibdeps -O --warnings=0 "$@") | sed -n 's/^shlibs:Depends=//p'
 }
 
 add_completions() {
@@ -66,12 +66,15 @@ add_service() {
     add_hook "$1" postrm remove "systemctl daemon-reload"
 }
 
-# build_package PACKAGE PROGRAM DEPENDS, with the rest of the control file on stdin.
+# build_package PACKAGE "PROGRAM..." DEPENDS, with the rest of the control file on stdin.
 build_package() {
-    local root=$work/$1 file=$output/${1}_${version}_$architecture.deb libraries
+    local root=$work/$1 file=$output/${1}_${version}_$architecture.deb libraries program
     mkdir -p "$root/DEBIAN" "$root/usr/bin"
-    ln "$bundle/bin/$2" "$root/usr/bin/"
-    libraries=$(libraries_of "$root/usr/bin/$2")
+    for program in $2; do
+        ln "$bundle/bin/$program" "$root/usr/bin/"
+    done
+    install -D -m 644 "$source/LICENSE" "$root/usr/share/doc/$1/copyright"
+    libraries=$(libraries_of "$root"/usr/bin/*)
     cat >"$root/DEBIAN/control" <<CONTROL
 Package: $1
 Version: $debian_version
@@ -96,14 +99,16 @@ for program in "${programs[@]}"; do
 done
 
 add_completions afloat-cli
-build_package afloat-cli afloat ca-certificates <<'CONTROL'
+build_package afloat-cli "afloat float" ca-certificates <<'CONTROL'
 Description: run programs on spot instances - command line
- Submits jobs to an Afloat service, and follows and controls them.
+ Submits jobs to an Afloat service, and follows and controls them. "float"
+ does so for scripts that were written for MMCloud.
 CONTROL
 
 # Few suites have a CRIU that is new enough, so it cannot be a dependency.
 add_service afloat-agent
-build_package afloat-agent host-agent "busybox-static, ca-certificates, e2fsprogs, iproute2, nftables, runc, s3fs, skopeo, tini, umoci" <<'CONTROL'
+build_package afloat-agent host-agent \
+    "afloat-cli (= $debian_version), busybox-static, ca-certificates, e2fsprogs, iproute2, nftables, runc, s3fs, skopeo, tini, umoci" <<'CONTROL'
 Suggests: criu (>= 4.2)
 Description: run programs on spot instances - host agent
  Runs, checkpoints and restores jobs on one instance. "host-agent setup"
@@ -113,14 +118,14 @@ CONTROL
 # Postgres is only suggested: apt installs what is recommended, and that would start a server.
 add_service afloat-opcenter
 build_package afloat-opcenter opcenter "ca-certificates, afloat-agent (= $debian_version)" <<'CONTROL'
-Recommends: afloat-cli, slirp4netns
+Recommends: slirp4netns
 Suggests: postgresql
 Description: run programs on spot instances - control service
  Rents instances, places jobs on them, and moves the jobs when the cloud takes
  an instance back. "opcenter setup" installs what "opcenter local" needs.
 CONTROL
 
-cp -r "$source"/{README.md,deploy,docs} "$bundle/"
+cp -r "$source"/{README.md,CONTRIBUTING.md,LICENSE,deploy,docs} "$bundle/"
 tarball=$output/${bundle##*/}.tar.gz
 tar -C "$work" --owner=0 --group=0 --numeric-owner --mode=a+rX --sort=name -c "${bundle##*/}" | gzip -1 >"$tarball"
 echo "$tarball"

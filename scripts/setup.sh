@@ -10,6 +10,7 @@ oldest_node=20.19
 moto_version=5.2.7
 cfn_lint_version=1.64.0
 schemathesis_version=4.32.5
+flyte_version=1.16.31
 nvidia_headers=(nvidia-cuda-runtime==13.5.76 nvidia-nvml-dev==13.5.79)
 PATH=$PATH:/usr/sbin:/sbin
 # What is not readable by all is hidden from jobs.
@@ -148,7 +149,7 @@ install_from_pypi() {
     say "installing $2 into $prefix"
     # The system's Python, since one in a home folder is out of reach for jobs and for other users.
     as_root /usr/bin/python3 -m venv --clear "$home"
-    as_root "$home/bin/python3" -m pip install --quiet --disable-pip-version-check "$2"
+    as_root "$home/bin/python3" -m pip install --quiet --disable-pip-version-check "${@:2}"
     link_tool "$home/bin/$1"
 }
 
@@ -183,6 +184,7 @@ if wants test; then
     install_from_pypi moto_server "moto[server]==$moto_version"
     install_from_pypi cfn-lint "cfn-lint==$cfn_lint_version"
     install_from_pypi schemathesis "schemathesis==$schemathesis_version"
+    install_from_pypi pyflyte "flytekitplugins-mmcloud==$flyte_version" "flytekit==$flyte_version"
     install_nvidia_headers
 fi
 if wants bench; then install_from_conda nomad nomad; fi

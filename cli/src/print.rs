@@ -5,14 +5,19 @@ use std::{
     time::Duration,
 };
 
-use afloat_model::{Time, seconds_between, units::about};
+use afloat_model::{Time, api::SecretValue, seconds_between, units::about};
 use anyhow::Result;
 use chrono::{Local, Utc};
 use comfy_table::{Table, presets};
 use indicatif::ProgressBar;
 use serde::Serialize;
 
-use crate::args::Format;
+#[derive(clap::Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
 
 /// Users' and jobs' text must not be able to steer the terminal.
 pub fn plain(text: &str) -> String {
@@ -22,6 +27,11 @@ pub fn plain(text: &str) -> String {
 
 pub fn line(text: &str) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", plain(text))?)
+}
+
+/// Exactly as it is, for a program to read.
+pub fn secret(secret: &SecretValue) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", secret.value)?)
 }
 
 pub fn either(format: Format, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<()> {
@@ -68,4 +78,9 @@ pub fn spinner(message: &str) -> ProgressBar {
         ProgressBar::new_spinner().with_message(message.to_owned()).with_finish(indicatif::ProgressFinish::AndClear);
     spinner.enable_steady_tick(Duration::from_millis(100));
     spinner
+}
+
+/// The reader has seen enough, as `head` does.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe)
 }

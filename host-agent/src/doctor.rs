@@ -10,7 +10,7 @@ use afloat_model::{
 };
 use anyhow::{Result, bail, ensure};
 
-use crate::{gpu::inventory::Inventory, machine, trial::Trial};
+use crate::{gpu::inventory::Inventory, requirements, trial::Trial};
 
 /// The token is only in its memory, and the count only in its files.
 const TRIAL: &str =
@@ -18,7 +18,8 @@ const TRIAL: &str =
 
 pub fn run(json: bool) -> Result<ExitCode> {
     let check = |name, result: Result<String>| Check::new(name, result.map_err(|error| format!("{error:#}")));
-    let mut checks: Vec<Check> = machine::REQUIREMENTS.iter().map(|(name, test)| check(name, test())).collect();
+    let requirements = requirements::OF_MACHINE.iter().chain([&requirements::TOOLS_FOR_JOBS]);
+    let mut checks: Vec<Check> = requirements.map(|(name, test)| check(name, test())).collect();
     if checks.iter().all(|check| check.ok) {
         let spec = JobSpec { command: shell_command(TRIAL), ..JobSpec::default() };
         checks.push(check("dump and restore", Trial::run(spec, Inventory::default(), float)));

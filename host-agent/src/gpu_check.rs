@@ -17,7 +17,7 @@ use afloat_model::{
 };
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::{gpu::inventory::Inventory, machine, trial::Trial};
+use crate::{gpu::inventory::Inventory, requirements, trial::Trial};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -37,7 +37,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<ExitCode> {
     // Those for images and data are not needed.
-    machine::REQUIREMENTS
+    requirements::OF_MACHINE
         .iter()
         .filter(|(name, _)| *name != "programs")
         .try_for_each(|(_, check)| check().map(drop))?;

@@ -9,10 +9,9 @@ use std::{
 
 use afloat_client::AgentClient;
 use afloat_linux::{
-    cgroup::Cgroup,
-    files::{if_found, read_json, remove_tree, replace_durably, try_lock},
+    cgroup::{Cgroup, KILL_LIMIT},
+    files::{if_found, lock_soon, read_json, remove_tree, replace_durably},
     logging::Logging,
-    process::wait_until,
 };
 use afloat_model::{
     gpu::Gpu,
@@ -20,11 +19,11 @@ use afloat_model::{
     protocol::{Admittance, BootConfig, JoinRequest},
     units::{GIB, Size, Span, TIB},
 };
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use backon::{ConstantBuilder, Retryable};
 use tracing::{info, warn};
 
-use crate::{agent, gpu::inventory::Inventory, lease::AGENT_LOCK, machine};
+use crate::{agent, gpu::inventory::Inventory, lease::AGENT_LOCK, requirements};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -83,20 +82,25 @@ impl Options {
             .name
             .clone()
             .map_or_else(|| nix::unistd::gethostname().map(|name| name.to_string_lossy().into()), Ok)?;
-        let architecture = std::env::consts::ARCH.parse().map_err(|error: String| anyhow!(error))?;
-        Ok(JoinRequest { pool_token: self.token.clone(), name, architecture, capacity, gpu: gpus.first().cloned() })
+        Ok(JoinRequest {
+            pool_token: self.token.clone(),
+            name,
+            architecture: afloat_model::placement::Architecture::OWN,
+            capacity,
+            gpu: gpus.first().cloned(),
+        })
     }
 }
 
 /// Once opcenter has given the host up, the machine joins again as a new one.
 pub fn run(mut options: Options, logging: Logging) -> Result<()> {
-    machine::check_requirements()?;
+    requirements::check()?;
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&options.dir)?;
     options.dir = options.dir.canonicalize()?;
-    let (dir, mut lock) = (&options.dir, None);
+    let dir = &options.dir;
     // The watchdog tries it now and then, to see whether there is an agent.
-    wait_until(Duration::from_secs(1), || try_lock(&dir.join(AGENT_LOCK)).map(|taken| lock.insert(taken).is_some()))?;
-    let _lock = lock.flatten().with_context(|| format!("another agent is running in {}", dir.display()))?;
+    let _lock =
+        lock_soon(&dir.join(AGENT_LOCK))?.with_context(|| format!("another agent is running in {}", dir.display()))?;
     let read = |path: &PathBuf| fs::read_to_string(path).with_context(|| format!("the certificate {}", path.display()));
     let (authority, folder) = (options.certificate.as_ref().map(read).transpose()?, dir.metadata()?);
     let cgroup = format!("afloat-joined-{:x}-{}", folder.dev(), folder.ino());
@@ -127,7 +131,7 @@ pub fn run(mut options: Options, logging: Logging) -> Result<()> {
         }
         warn!("opcenter has given this host up, so the machine joins again");
         let tasks = Cgroup::new(&cgroup);
-        tasks.kill(Duration::from_secs(60)).and_then(|()| tasks.remove())?;
+        tasks.kill(KILL_LIMIT).and_then(|()| tasks.remove())?;
         remove_tree(&dir.join("attempts"))?;
         // The identity last, so that a crash in between is found out by opcenter's refusal again.
         for name in ["lease.json", "gpus.json", "credential", "host.json"] {

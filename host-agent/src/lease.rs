@@ -17,7 +17,7 @@ use std::{
 };
 
 use afloat_linux::{
-    cgroup::Cgroup,
+    cgroup::{Cgroup, KILL_LIMIT},
     files::{read_json, try_lock, write_json},
     tools,
 };
@@ -117,7 +117,7 @@ pub fn watch(state_dir: &Path, cgroup: &str) -> Result<()> {
             warn!("the lease has run out, so every task is stopped");
             let attempts = fs::read_dir(state_dir.join("attempts")).into_iter().flatten().flatten();
             attempts.for_each(|attempt| Mailbox::at(attempt.path()).mark_fenced());
-            tasks.kill(Duration::from_secs(60)).unwrap_or_else(|error| warn!("{error:#}"));
+            tasks.kill(KILL_LIMIT).unwrap_or_else(|error| warn!("{error:#}"));
         } else if !matches!(try_lock(&state_dir.join(AGENT_LOCK)), Ok(None)) {
             Cgroup::new("").join()?;
             return own.remove().and(tasks.remove());

@@ -4,11 +4,8 @@ use std::fs;
 
 use afloat_linux::{process::run, tools};
 use afloat_model::gpu::{self, Gpu};
-use afloat_snapshot::{PAGE, manifest::Machine};
+use afloat_snapshot::manifest::Machine;
 use anyhow::{Context, Result, bail, ensure};
-use nix::unistd::{SysconfVar, geteuid, sysconf};
-
-const OLDEST_CRIU: (u32, u32) = (4, 2);
 
 /// Beginnings of the x86 flags that a program can detect and then use. The rest concern only the kernel.
 const X86_EXTENSIONS: [&str; 28] = [
@@ -102,15 +99,6 @@ pub fn criu_version() -> Result<String> {
     Ok(version.trim().to_owned())
 }
 
-type Requirement = (&'static str, fn() -> Result<String>);
-
-/// Quick enough to check at every boot.
-pub const REQUIREMENTS: [Requirement; 4] = [("root", root), ("programs", programs), ("kernel", kernel), ("criu", criu)];
-
-pub fn check_requirements() -> Result<()> {
-    REQUIREMENTS.iter().try_for_each(|(_, check)| check().map(drop))
-}
-
 /// The one from which it would reach the world. Connecting a UDP socket sends nothing.
 pub fn address() -> Option<std::net::Ipv4Addr> {
     let socket = std::net::UdpSocket::bind("0.0.0.0:0").ok()?;
@@ -121,36 +109,6 @@ pub fn address() -> Option<std::net::Ipv4Addr> {
 /// Differs after every reboot.
 pub fn boot_id() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
-}
-
-fn root() -> Result<String> {
-    ensure!(geteuid().is_root(), "the agent must run as root");
-    Ok("running as root".into())
-}
-
-fn programs() -> Result<String> {
-    tools::HOST_PROGRAMS.iter().try_for_each(|name| tools::find(name).map(drop))?;
-    Ok(tools::HOST_PROGRAMS.join(", "))
-}
-
-fn kernel() -> Result<String> {
-    let page = sysconf(SysconfVar::PAGE_SIZE)?.unwrap_or_default();
-    ensure!(page as usize == PAGE, "the kernel's pages have {page} bytes, and only {PAGE} is supported");
-    fs::metadata("/dev/loop-control").context("the kernel has no loop devices")?;
-    let cgroups = if afloat_linux::cgroup::Cgroup::is_unified() { "v2" } else { "v1" };
-    Ok(format!("{}, with cgroup {cgroups}", nix::sys::utsname::uname()?.release().to_string_lossy()))
-}
-
-fn criu() -> Result<String> {
-    let version = criu_version()?;
-    let mut numbers = version.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
-    if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < OLDEST_CRIU {
-        bail!("CRIU {version} is too old; `host-agent setup` installs {}.{} or newer", OLDEST_CRIU.0, OLDEST_CRIU.1);
-    }
-    // Also fills CRIU's cache of what the kernel can do, which the first restore would otherwise wait for.
-    run(tools::command("criu")?.args(["check", "--feature", "uffd-noncoop"]))
-        .context("CRIU cannot restore lazily here")?;
-    Ok(format!("version {version}"))
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use std::{
 };
 
 use afloat_linux::{
-    cgroup::Cgroup,
+    cgroup::{Cgroup, KILL_LIMIT},
     files::{SocketFolder, if_found, read_json, remove_tree, try_lock, write_json},
     tools,
 };
@@ -31,7 +31,6 @@ pub const KEEPER_LOG: &str = "keeper.log";
 pub const CRIU_LOG: &str = "criu.log";
 const DOOR: &str = "door";
 const BELL: &str = "bell";
-const KILL_LIMIT: Duration = Duration::from_secs(60);
 
 /// Each value by its name.
 pub type Secrets = std::collections::BTreeMap<String, String>;
@@ -50,6 +49,8 @@ pub struct HostSettings {
     pub hidden_paths: Vec<PathBuf>,
     pub restore_gate: Option<SocketAddr>,
     pub criu_version: String,
+    /// Whether jobs get `afloat` and `float`. Those of a trial have no opcenter to ask.
+    pub has_tools: bool,
     pub gpus: crate::gpu::inventory::Inventory,
     /// On a joined machine.
     pub lease: Option<crate::lease::Lease>,
@@ -139,6 +140,16 @@ impl Mailbox {
     pub fn send_secrets(&self, secrets: &Secrets) -> Result<()> {
         fs::create_dir_all(&self.dir)?;
         write_json(&self.dir.join("secrets.json"), secrets)
+    }
+
+    /// It stands for the task at the relay, for as long as the attempt is here.
+    pub fn new_hook_token(&self) -> Result<String> {
+        let token = hex::encode(rand::random::<[u8; 24]>());
+        write_json(&self.dir.join("hook-token.json"), &token).map(|()| token)
+    }
+
+    pub fn has_hook_token(&self, token: &str) -> bool {
+        read_json::<String>(&self.dir.join("hook-token.json")).is_ok_and(|own| own.as_deref() == Some(token))
     }
 
     pub fn gpu_use(&self) -> Option<GpuUse> {

@@ -12,6 +12,7 @@ mod lease;
 mod machine;
 mod mailbox;
 mod pager;
+mod requirements;
 mod sandbox;
 mod trial;
 

@@ -173,6 +173,7 @@ fn first_orders(spec: JobSpec, gpus: Inventory, dir: &Path, cgroup: &Cgroup) -> 
         hidden_paths: Vec::new(),
         restore_gate: None,
         criu_version: machine::criu_version()?,
+        has_tools: false,
         gpus,
         lease: None,
     };

@@ -25,8 +25,8 @@ fn lines(items: &[impl Serialize]) -> String {
 
 pub async fn make(app: &App, mut job: Job, task: Option<u32>) -> sqlx::Result<Vec<u8>> {
     let (pool, id) = (&app.pool, job.id.clone());
-    let secrets: Vec<String> =
-        job.spec.env.values_mut().map(|value| std::mem::replace(value, REMOVED.into())).collect();
+    let values = job.spec.env.values_mut().chain(job.spec.env_templates.values_mut());
+    let secrets: Vec<String> = values.map(|value| std::mem::replace(value, REMOVED.into())).collect();
     let hooks = &mut job.spec.hooks;
     hooks.prolog.iter_mut().chain(&mut hooks.epilog).for_each(|script| *script = REMOVED.into());
 
@@ -37,7 +37,7 @@ pub async fn make(app: &App, mut job: Job, task: Option<u32>) -> sqlx::Result<Ve
         ("job.json".to_owned(), format!("{:#}\n", json!(job))),
         ("events.jsonl".into(), lines(&events.items)),
         ("tasks.jsonl".into(), lines(&tasks)),
-        ("hosts.jsonl".into(), lines(&db::hosts::of_job(pool, &id).await?)),
+        ("hosts.jsonl".into(), lines(&db::hosts::of_job(pool, &id, MOST_ROWS).await?.items)),
         (
             "opcenter.json".into(),
             format!("{:#}\n", json!({"version": env!("CARGO_PKG_VERSION"), "policy": app.config.policy})),
@@ -63,14 +63,15 @@ pub async fn make(app: &App, mut job: Job, task: Option<u32>) -> sqlx::Result<Ve
 }
 
 fn pack(folder: &str, files: Vec<(String, String)>, values: Vec<String>) -> std::io::Result<Vec<u8>> {
-    // Each line of a value by itself too, and as it looks inside JSON. The longest first, since one may hold another.
+    // Each line of a value by itself too, and as it looks in JSON and in logs. The longest first, since one may hold another.
     let mut secrets: Vec<String> = values
         .iter()
         .flat_map(|value| value.lines())
         .filter(|it| it.len() >= SHORTEST_SECRET)
         .map(String::from)
         .collect();
-    secrets.extend(secrets.clone().iter().map(|secret| secret.escape_debug().to_string()));
+    let quoted = secrets.iter().flat_map(|secret| [json!(secret).to_string(), format!("{secret:?}")]);
+    secrets.extend(quoted.map(|quoted| quoted[1..quoted.len() - 1].to_owned()).collect::<Vec<_>>());
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     secrets.dedup();
     let known = Regex::new(KNOWN_SECRETS).map_err(std::io::Error::other)?;

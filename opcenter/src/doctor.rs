@@ -5,7 +5,7 @@ use std::path::Path;
 use afloat_model::api::Check;
 use anyhow::Result;
 
-use crate::{cloud::Cloud, config::Config, db, service::DEFAULT_ADDRESS, stores::Stores, tls::Tls};
+use crate::{cloud::Cloud, config::Config, db, service::DEFAULT_ADDRESS, stores::Stores, tls::Tls, vault::Vault};
 
 /// Adds the check, and passes on the value that later checks need.
 fn note<T>(checks: &mut Vec<Check>, name: &str, result: Result<T>, passed: impl FnOnce(&T) -> String) -> Option<T> {
@@ -22,6 +22,7 @@ pub async fn run(config: &Path, database_url: &str) -> Vec<Check> {
 /// Stops at a fault that the remaining checks would only repeat.
 async fn examine(checks: &mut Vec<Check>, path: &Path, database_url: &str) -> Option<()> {
     let config = note(checks, "configuration", Config::read(path), |_| format!("{} is valid", path.display()))?;
+    note(checks, "secrets key", Vault::open(&config), |_| "is valid, or there is none".into());
     let pool = note(checks, "database", db::connect_to(database_url).await, |_| "is up to date".into())?;
     let tls = Tls::load(&config, config.listen.unwrap_or(DEFAULT_ADDRESS), &pool).await;
     let tls = note(checks, "tls", tls, |tls| if tls.server.is_some() { "has a certificate" } else { "is off" }.into());

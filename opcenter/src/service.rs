@@ -123,7 +123,7 @@ impl Service {
         }
         if let Some(local) = &app.local_cloud {
             local.start().await?;
-            let agents = axum::serve(agent_socket(&local.layout.replicas())?, api::agent_routes(&app));
+            let agents = axum::serve(agent_socket(&local.layout.replicas())?, api::routes(&app));
             servers.push(agents.with_graceful_shutdown(app.stopping.clone().cancelled_owned()).into_future().boxed());
         }
         let (connections, routes) = (Handle::new(), api::routes(&app).into_make_service());

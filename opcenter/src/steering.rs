@@ -1,12 +1,12 @@
 //! Carries a user's command to a job's tasks.
 
 use afloat_model::{
-    api::Job,
+    api::{Job, MigrateQuery},
     event::{Kind, NewEvent},
     job::Tally,
     placement::check_fit,
     sizing::TaskSize,
-    spec::{JobSpec, invalid, validate_budget},
+    spec::{JobSpec, invalid, validate_budget, validate_label},
     task::{Command, Input, Intent, JobOrder, JobState, Outcome, Refusal},
 };
 use futures::{StreamExt, TryStreamExt, stream};
@@ -50,6 +50,28 @@ pub async fn command(app: &App, job: &Job, task: Option<u32>, command: Command, 
     let mut event = NewEvent::new(kind, format!("{by} asked to {verb} the job."));
     event.by(by);
     set_intent(app, job, intent, JobOrder { number: 0, command, by: by.into() }, event).await
+}
+
+pub async fn migrate(app: &App, mut job: Job, query: MigrateQuery, by: &str) -> Result<()> {
+    let MigrateQuery { task, cpus, memory, instance_type } = query;
+    let wish = if (cpus, memory) == (None, None) { Command::Migrate } else { Command::Resize { cpus, memory } };
+    let Some(instance_type) = instance_type else { return command(app, &job, task, wish, by).await };
+    validate_label("instance_type", &instance_type)?;
+    if job.tasks.is_some() || job.spec.pool.is_some() {
+        return Err(invalid("instance_type", "only a job with one task, outside a pool, can change its type").into());
+    }
+    let before = std::mem::replace(&mut job.spec.instance_types, vec![db::folded(&instance_type)]);
+    let size = TaskSize { cpus: cpus.unwrap_or(job.size.cpus), memory: memory.unwrap_or(job.size.memory) };
+    check_size(app, &job, size, task).await?;
+    // A job that can grow would otherwise be held for a size that it can never get.
+    check_fit(&job.spec.sized(size).at_most(), &app.catalog().offerings)?;
+    // First, since the decision that takes the wish also chooses the host.
+    db::jobs::set_instance_types(&app.pool, &job.id, &job.spec.instance_types).await?;
+    let result = command(app, &job, task, wish, by).await;
+    if result.is_err() {
+        db::jobs::set_instance_types(&app.pool, &job.id, &before).await?;
+    }
+    result
 }
 
 fn check_budget(job: &Job) -> Result<()> {

@@ -7,7 +7,7 @@ use afloat_model::{
     ids::{HostId, JobId, TaskId, VolumeId},
     policy::Clock,
     spec::Invalid,
-    task::{self, Census, Context, Input, Openings, Refusal, Task, TaskView},
+    task::{self, Census, Context, Effects, Input, Openings, Refusal, Task, TaskView},
     volume::Volume,
 };
 use sqlx::PgConnection;
@@ -37,12 +37,24 @@ pub async fn step_task(app: &App, id: &TaskId, input: Input<'_>) -> Result<Task>
     if !db::tasks::lock(&mut tx, id).await? {
         return Err(Error::NotFound(format!("task {id}")));
     }
-    let task = decide(app, &mut tx, id, input).await?;
+    let decision = decide(app, &mut tx, id, input).await?;
     tx.commit().await?;
-    Ok(task)
+    Ok(decision.publish(app))
 }
 
-async fn decide(app: &App, tx: &mut PgConnection, id: &TaskId, input: Input<'_>) -> Result<Task> {
+struct Decision(Task, Effects);
+
+impl Decision {
+    /// Only once it is committed.
+    fn publish(self, app: &App) -> Task {
+        let Self(task, effects) = self;
+        publish(app, &task.job_id, Some(task.index), &effects.events);
+        publish(app, &task.job_id, None, &effects.job_events);
+        task
+    }
+}
+
+async fn decide(app: &App, tx: &mut PgConnection, id: &TaskId, input: Input<'_>) -> Result<Decision> {
     let (before, catalog, mut openings) = (db::tasks::load(tx, id).await?, app.catalog(), None);
     loop {
         let (mut after, clock) = (before.clone(), db::deployment::clock(&mut *tx).await?);
@@ -56,9 +68,7 @@ async fn decide(app: &App, tx: &mut PgConnection, id: &TaskId, input: Input<'_>)
         let effects = task::decide(&mut after, input, context)?;
         if !effects.needs_openings {
             db::tasks::save(tx, &before, &after, &effects, clock.now).await?;
-            publish(app, &after.task.job_id, Some(after.task.index), &effects.events);
-            publish(app, &after.task.job_id, None, &effects.job_events);
-            return Ok(after.task);
+            return Ok(Decision(after.task, effects));
         }
         openings = Some(match openings {
             None => find_openings(tx, &before).await?,
@@ -152,10 +162,12 @@ pub async fn change_volume<T>(
     let mut volume = before.clone();
     let (result, due_at) = change(&mut volume, db::deployment::clock(&mut *tx).await?);
     db::volumes::save(&mut tx, &volume, due_at).await?;
+    let mut decision = None;
     if volume != before {
         db::charges::record(&mut tx, &task.job(), cost::of_volume(&volume).as_slice()).await?;
-        decide(app, &mut tx, &task, Input::Tick).await?;
+        decision = Some(decide(app, &mut tx, &task, Input::Tick).await?);
     }
     tx.commit().await?;
+    decision.map(|decision| decision.publish(app));
     Ok(result)
 }

@@ -62,14 +62,18 @@ impl Vault {
     }
 }
 
+pub async fn value_of(app: &App, owner: &str, name: &str) -> Result<Option<String>> {
+    let sealed = db::secrets::get(&app.pool, owner, name).await?;
+    Ok(sealed.map(|sealed| app.vault.unseal(owner, name, sealed)).transpose()?)
+}
+
 /// Those that the job names, and no others.
 pub async fn values_for(app: &App, owner: &str, spec: &JobSpec) -> Result<BTreeMap<String, String>> {
     let mut values = BTreeMap::new();
     for name in spec.secret_names() {
         let unknown =
             || invalid("secrets", format!("{owner} has no secret {name}; `afloat secret set {name}` stores one"));
-        let sealed = db::secrets::get(&app.pool, owner, name).await?.ok_or_else(unknown)?;
-        values.insert(name.into(), app.vault.unseal(owner, name, sealed)?);
+        values.insert(name.into(), value_of(app, owner, name).await?.ok_or_else(unknown)?);
     }
     Ok(values)
 }

@@ -151,6 +151,13 @@ impl Deployment {
         afloat
     }
 
+    /// Without the address and the token, and with the scratch folder for its home.
+    pub fn float(&self) -> Command {
+        let mut float = self.program("float");
+        float.env("HOME", self.scratch());
+        float
+    }
+
     pub fn try_afloat(&self, args: &[&str]) -> Output {
         self.command(args).output().expect("afloat starts")
     }

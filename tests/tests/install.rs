@@ -74,7 +74,9 @@ fn installed_from_the_debs_it_sets_up_criu_and_floats_a_job() {
 
     let listing = run(Command::new("tar").arg("-tf").arg(&tarballs[0])).unwrap();
     assert!(
-        ["bin/opcenter", "bin/host-agent", "bin/afloat", "deploy/stack.yaml"].iter().all(|name| listing.contains(name))
+        ["bin/opcenter", "bin/host-agent", "bin/afloat", "bin/float", "LICENSE", "deploy/stack.yaml"]
+            .iter()
+            .all(|name| listing.contains(name))
     );
     floats_a_job(&root.path().join("usr/bin"), Some(tools.path()));
 }

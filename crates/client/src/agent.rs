@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use afloat_model::{
     ids::TaskId,
-    protocol::{Admittance, Assignment, JoinRequest, OutputChunk, Receipt, Registration, Report, StoreKeys},
+    protocol::{
+        Admittance, Assignment, JoinRequest, OutputChunk, Receipt, Registration, Report, StoreKeys, TASK_HEADER,
+    },
     spec::InputFile,
 };
-use reqwest::Method;
+use reqwest::{Body, Method, Response, header::HeaderMap};
 
-use crate::{Result, transport::Transport};
+use crate::{Error, Result, transport::Transport};
 
 /// A heartbeat must not hang on a dead connection for longer than this.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -55,6 +57,22 @@ impl AgentClient {
     /// A replica at which nobody waits for the call gives a transient error.
     pub async fn answer_call(&self, id: &str) -> Result<crate::Tunnel> {
         self.0.tunnel(self.0.request(Method::POST, &["agent", "calls", id])).await
+    }
+
+    /// Passes on a request to the public API: in a task's name, or else with the token that its headers have.
+    pub async fn relay(
+        &self,
+        task: Option<&TaskId>,
+        (method, path_and_query): (Method, &str),
+        headers: HeaderMap,
+        body: Body,
+    ) -> Result<Response> {
+        let request = self.0.public_request(method, path_and_query);
+        let mut request = request.ok_or_else(|| Error::Unusable("only /v1 can be reached from a job".into()))?;
+        if let Some(task) = task {
+            request = request.bearer_auth(self.0.token()).header(TASK_HEADER, task.as_str());
+        }
+        self.0.open(request.headers(headers).body(body)).await
     }
 
     pub async fn input_files(&self, task: &TaskId) -> Result<Vec<InputFile>> {

@@ -5,13 +5,15 @@ use std::time::Duration;
 use afloat_model::{
     api::{
         Budget, CheckpointRequest, CordonRequest, HostQuery, HostSummary, Job, JobQuery, LOG_FINAL_HEADER,
-        LOG_GENERATION_HEADER, LOG_MORE_HEADER, LOG_OFFSET_HEADER, LogQuery, MigrateQuery, Page, PageQuery, RerunQuery,
-        Secret, SecretValue, ServiceStatus, TaskChoice, TaskPageQuery, TaskQuery, TaskSummary,
+        LOG_GENERATION_HEADER, LOG_LENGTH_HEADER, LOG_MORE_HEADER, LOG_OFFSET_HEADER, LogQuery, MigrateQuery,
+        OfferingQuery, Page, PageQuery, RerunQuery, Secret, SecretValue, ServiceStatus, TaskChoice, TaskPageQuery,
+        TaskQuery, TaskSummary,
     },
     checkpoint::Checkpoint,
     cost::{CostQuery, CostReport},
     event::Event,
     local::{LocalResources, LocalSettings, Rebalance, Reclaim},
+    placement::Offering,
     pool::{HostPool, JoinToken, PoolSpec},
     service::ServiceLink,
     spec::JobSpec,
@@ -36,6 +38,8 @@ pub struct LogPage {
     /// Where `bytes` begin. Less than what was asked for after a rollback.
     pub offset: u64,
     pub generation: u32,
+    /// Of the whole stream.
+    pub length: u64,
     /// More can be read at once.
     pub more: bool,
     /// The job has ended, so nothing will be added.
@@ -107,6 +111,11 @@ impl Client {
         self.0.json(self.0.request(Method::GET, &["v1", "secrets"]).query(query)).await
     }
 
+    /// Only from inside a job.
+    pub async fn secret_value(&self, name: &str) -> Result<SecretValue> {
+        self.0.json(self.0.request(Method::GET, &["v1", "secrets", name, "value"])).await
+    }
+
     pub async fn set_secret(&self, name: &str, value: &SecretValue) -> Result<Secret> {
         self.0.json(self.0.request(Method::PUT, &["v1", "secrets", name]).json(value)).await
     }
@@ -172,6 +181,7 @@ impl Client {
             bytes,
             offset: parse(header(LOG_OFFSET_HEADER)?)?,
             generation: parse(header(LOG_GENERATION_HEADER)?)?,
+            length: parse(header(LOG_LENGTH_HEADER)?)?,
             more: parse(header(LOG_MORE_HEADER)?)?,
             is_final: parse(header(LOG_FINAL_HEADER)?)?,
         })
@@ -179,6 +189,14 @@ impl Client {
 
     pub async fn hosts(&self, query: &HostQuery) -> Result<Page<HostSummary>> {
         self.0.json(self.0.request(Method::GET, &["v1", "hosts"]).query(query)).await
+    }
+
+    pub async fn hosts_of(&self, id: &str, query: &PageQuery) -> Result<Page<HostSummary>> {
+        self.0.json(self.0.request(Method::GET, &["v1", "jobs", id, "hosts"]).query(query)).await
+    }
+
+    pub async fn offerings(&self, query: &OfferingQuery) -> Result<Page<Offering>> {
+        self.0.json(self.0.request(Method::GET, &["v1", "offerings"]).query(query)).await
     }
 
     pub async fn tasks(&self, id: &str, query: &TaskQuery) -> Result<Page<TaskSummary>> {
@@ -255,8 +273,12 @@ impl Client {
         self.0.json(self.0.request(Method::GET, &["v1", "tokens"]).query(query)).await
     }
 
+    /// Sent once only: a repeat could leave a token that nobody has seen.
     pub async fn create_token(&self, token: &NewToken) -> Result<IssuedToken> {
-        self.0.json(self.0.request(Method::POST, &["v1", "tokens"]).json(token)).await
+        // Any other request first, to wait for a replica that answers.
+        self.me().await?;
+        let once = self.with_patience(Duration::ZERO).0;
+        once.json(once.request(Method::POST, &["v1", "tokens"]).json(token)).await
     }
 
     pub async fn revoke_token(&self, id: &str) -> Result<Token> {

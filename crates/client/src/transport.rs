@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use afloat_model::{api::Problem, root_cause};
+use afloat_model::{api::Problem, protocol::TASK_GATEWAY, root_cause};
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, Upgraded, Url, header::HeaderMap};
@@ -52,7 +52,8 @@ impl Transport {
             http = http
                 .tls_certs_only(certificates.ok_or_else(|| Error::Unusable("the certificate is not in PEM".into()))?);
         }
-        if bases.iter().all(|base| matches!(base.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"))) {
+        let is_here = |host: &str| ["127.0.0.1", "localhost", "[::1]", &TASK_GATEWAY.to_string()].contains(&host);
+        if bases.iter().all(|base| base.host_str().is_some_and(is_here)) {
             http = http.no_proxy();
         }
         let http = http.build().map_err(|error| Error::Unusable(root_cause(&error)))?;
@@ -72,6 +73,17 @@ impl Transport {
 
     pub fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
         self.http.request(method, self.url(segments)).bearer_auth(&self.token)
+    }
+
+    /// Without a token. None unless the path, as it will be sent, lies under `/v1`.
+    pub fn public_request(&self, method: Method, path_and_query: &str) -> Option<RequestBuilder> {
+        let root = self.url(&["v1", ""]);
+        let url = Url::parse(&format!("{root}{}", path_and_query.strip_prefix("/v1/")?)).ok()?;
+        url.as_str().starts_with(root.as_str()).then(|| self.http.request(method, url))
+    }
+
+    pub fn token(&self) -> &str {
+        &self.token
     }
 
     pub fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Error {
@@ -107,13 +119,9 @@ impl Transport {
         if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response);
         }
-        Err(Error::Problem(response.json().await.unwrap_or_else(|_| Problem {
-            kind: "about:blank".into(),
-            title: status.to_string(),
-            status: status.as_u16(),
-            detail: format!("{} answered {status}, and not as opcenter does", self.base()),
-            field: None,
-        })))
+        let detail = || format!("{} answered {status}, and not as opcenter does", self.base());
+        let foreign = |_| Problem::new(status.as_u16(), status.canonical_reason().unwrap_or_default(), detail());
+        Err(Error::Problem(response.json().await.unwrap_or_else(foreign)))
     }
 
     /// The request must be safe to repeat.

@@ -26,7 +26,7 @@ fn offerings() -> Vec<Offering> {
         let size = if memory < GIB { format!("{}m", memory / MIB) } else { format!("{}g", memory / GIB) };
         Offering {
             pool: Pool { instance_type: format!("local.{size}"), zone: zone.to_owned() },
-            architecture: if cfg!(target_arch = "aarch64") { Architecture::Arm64 } else { Architecture::X86_64 },
+            architecture: Architecture::OWN,
             cpus,
             memory: Size(memory),
             gpus: 0,

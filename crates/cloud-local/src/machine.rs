@@ -5,10 +5,10 @@ use std::{
     net::{Ipv4Addr, TcpListener},
     path::Path,
     process::{Child, Command, Stdio},
-    time::Duration,
 };
 
 use afloat_linux::{
+    cgroup::KILL_LIMIT,
     files::{remove_tree, write_json},
     namespace::{bind, isolate_mounts, isolate_network, on_own_thread},
     nvidia,
@@ -107,7 +107,7 @@ pub fn cut_power(cloud: &Cloud, instance: &Instance, machine: &mut Option<Machin
     if let Some(machine) = machine {
         machine.init.kill()?;
     }
-    instance.cgroup.kill(Duration::from_secs(60))?;
+    instance.cgroup.kill(KILL_LIMIT)?;
     if let Some(machine) = machine {
         machine.init.wait()?;
     }

@@ -15,7 +15,7 @@ use afloat_model::{
     host_view::{is_in_system_folder, program_candidates},
     local::{LocalResources, LocalSettings},
     placement::Catalog,
-    spec::{Invalid, JobSpec, WORK_DIR, invalid},
+    spec::{Invalid, JobSpec, TOOLS_DIR, WORK_DIR, invalid},
     units::Span,
 };
 use anyhow::{Context, bail};
@@ -126,8 +126,10 @@ impl Provider for LocalProvider {
         let visible =
             |path: &Path| is_in_system_folder(path) && path.canonicalize().is_ok_and(|it| is_in_system_folder(&it));
         let supplied = |path: &Path| spec.files.iter().any(|file| Path::new(WORK_DIR).join(&file.name) == path);
-        let is_ours =
-            spec.nodes.is_some() && spec.command.first().is_some_and(|program| program.starts_with("afloat-"));
+        let is_ours = spec.command.first().is_some_and(|program| {
+            let is_tool = ["afloat", "float"].contains(&program.as_str()) || program.starts_with(TOOLS_DIR);
+            is_tool || spec.links.contains_key(program) || (spec.nodes.is_some() && program.starts_with("afloat-"))
+        });
         if is_ours || program_candidates(spec).iter().any(|path| supplied(path) || (visible(path) && runnable(path))) {
             return Ok(());
         }

@@ -4,6 +4,7 @@ use std::{fs, path::Path, sync::Arc, time::Duration};
 
 use afloat_cloud::CloudError;
 use afloat_linux::{
+    cgroup::KILL_LIMIT,
     files::{SocketFolder, remove_tree, try_lock},
     namespace::{isolate_mounts, mount_at},
 };
@@ -45,7 +46,7 @@ pub fn serve(folder: &Path) -> Result<()> {
 
 /// To the instances of an earlier process, its end was a power cut.
 fn clear_leftovers(layout: &Layout) -> Result<()> {
-    layout.cgroup.kill(Duration::from_secs(60))?;
+    layout.cgroup.kill(KILL_LIMIT)?;
     layout.cgroup.remove()?;
     remove_tree(&layout.instances())?;
     fs::create_dir(layout.instances())?;

@@ -154,7 +154,7 @@ pub trait Provider: Send + Sync {
     /// Returns the volume's id.
     async fn create_volume(&self, request: &VolumeRequest) -> Result<String>;
 
-    /// Done with the device's path on the instance.
+    /// Done with the device's path on the instance, or an NVMe disk's serial number.
     async fn attach(&self, volume: &str, instance: &str) -> Result<Progress<String>>;
 
     /// Done once the volume is not with that instance, also if it never was.

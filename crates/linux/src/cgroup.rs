@@ -19,6 +19,8 @@ use walkdir::WalkDir;
 
 use crate::process::wait_until;
 
+/// Only a process that is stuck in the kernel takes longer to die.
+pub const KILL_LIMIT: Duration = Duration::from_secs(60);
 const ROOT: &str = "/sys/fs/cgroup";
 /// The v1 hierarchies that Afloat itself uses. runc also joins the others.
 const V1_CONTROLLERS: [&str; 4] = ["freezer", "memory", "cpu", "pids"];

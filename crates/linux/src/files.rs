@@ -67,6 +67,13 @@ pub fn try_lock(path: &Path) -> Result<Option<File>> {
     }
 }
 
+/// Like [`try_lock`], and gives a holder that is about to let go a moment to do so.
+pub fn lock_soon(path: &Path) -> Result<Option<File>> {
+    let mut lock = None;
+    crate::process::wait_until(std::time::Duration::from_secs(1), || Ok(lock.insert(try_lock(path)?).is_some()))?;
+    Ok(lock.flatten())
+}
+
 /// A short name for a folder, since the path of a Unix socket may have only 107 bytes.
 #[derive(Debug)]
 pub struct SocketFolder(File);

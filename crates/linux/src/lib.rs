@@ -8,6 +8,7 @@ pub mod loop_device;
 pub mod namespace;
 pub mod nvidia;
 pub mod process;
+pub mod procfs;
 pub mod registry;
 #[allow(unsafe_code)]
 pub mod sys;

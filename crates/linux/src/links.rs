@@ -52,7 +52,7 @@ pub fn add_address(link: &str, address: Ipv4Addr) -> Result<()> {
     let header = &mut message.header;
     (header.family, header.prefix_len, header.index) = (AddressFamily::Inet, 32, if_nametoindex(link)?);
     message.attributes.push(AddressAttribute::Local(address.into()));
-    request(RouteNetlinkMessage::NewAddress(message), NLM_F_CREATE)
+    request(RouteNetlinkMessage::NewAddress(message), NLM_F_CREATE | NLM_F_REPLACE)
 }
 
 fn set_route(link: &str, prefix: u8, scope: RouteScope, attribute: RouteAttribute) -> Result<()> {

@@ -13,6 +13,7 @@ use nix::{
     errno::Errno,
     sys::socket::{ControlMessageOwned, MsgFlags, recvmsg},
 };
+use rustix::time::{Itimerspec, TimerfdTimerFlags, Timespec, timerfd_gettime, timerfd_settime};
 
 /// # Safety
 /// `request` must read or write no more than `argument`, and the memory that it names.
@@ -128,33 +129,14 @@ pub fn run_as_user_in(command: &mut Command, user: &nix::unistd::User, folder: &
     Ok(())
 }
 
-/// A copy of another process's descriptor.
-pub fn borrow_descriptor(pid: i32, fd: RawFd) -> io::Result<OwnedFd> {
-    let own = |result: libc::c_long| match result {
-        ..0 => Err(io::Error::last_os_error()),
-        // SAFETY: both calls below return a new descriptor, of which nothing else knows.
-        new => Ok(unsafe { OwnedFd::from_raw_fd(new as RawFd) }),
-    };
-    // SAFETY: the call takes only numbers.
-    let process = own(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
-    // SAFETY: the call takes only numbers.
-    own(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), fd, 0) })
-}
-
 /// If the timerfd has a period but is stopped, starts it with `ticks` unread.
 pub fn restart_periodic_timer(timer: BorrowedFd<'_>, mut ticks: u64) -> io::Result<()> {
     const TFD_IOC_SET_TICKS: libc::Ioctl = 0x4008_5400;
-    let zero = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    let is_zero = |time: libc::timespec| time.tv_sec == 0 && time.tv_nsec == 0;
-    let mut setting = libc::itimerspec { it_interval: zero, it_value: zero };
-    // SAFETY: the call writes one `itimerspec`.
-    Errno::result(unsafe { libc::timerfd_gettime(timer.as_raw_fd(), &raw mut setting) })?;
-    if is_zero(setting.it_interval) || !is_zero(setting.it_value) {
+    let (setting, zero) = (timerfd_gettime(timer)?, Timespec::default());
+    if setting.it_interval == zero || setting.it_value != zero {
         return Ok(());
     }
-    setting.it_value = setting.it_interval;
-    // SAFETY: the call reads one `itimerspec`, and is given nowhere to write the old one.
-    Errno::result(unsafe { libc::timerfd_settime(timer.as_raw_fd(), 0, &raw const setting, std::ptr::null_mut()) })?;
+    timerfd_settime(timer, TimerfdTimerFlags::empty(), &Itimerspec { it_value: setting.it_interval, ..setting })?;
     // SAFETY: the request reads one u64.
     unsafe { ioctl(timer, TFD_IOC_SET_TICKS, &raw mut ticks) }.map(drop)
 }

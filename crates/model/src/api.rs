@@ -75,6 +75,9 @@ pub struct HostSummary {
     pub id: HostId,
     pub state: HostState,
     pub instance_id: Option<String>,
+    /// In its own network, once its agent has registered.
+    #[schema(value_type = Option<String>)]
+    pub address: Option<std::net::Ipv4Addr>,
     #[serde(flatten)]
     pub offering: Offering,
     pub market: Market,
@@ -180,7 +183,7 @@ pub struct RerunQuery {
     pub failed: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct MigrateQuery {
@@ -189,6 +192,20 @@ pub struct MigrateQuery {
     /// The size to move to.
     pub cpus: Option<f64>,
     pub memory: Option<Size>,
+    /// The type to move to. It replaces the job's `instance_types`.
+    pub instance_type: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct OfferingQuery {
+    /// Only the cheapest offering of each instance type.
+    #[serde(default)]
+    pub each_type_once: bool,
+    /// From 1 to 1000; 100 by default.
+    pub limit: Option<u32>,
+    pub cursor: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
@@ -351,6 +368,12 @@ pub struct Problem {
     /// The field of the request at fault.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub field: Option<String>,
+}
+
+impl Problem {
+    pub fn new(status: u16, title: &str, detail: String) -> Self {
+        Self { kind: "about:blank".into(), title: title.into(), status, detail, field: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -8,9 +8,10 @@ use utoipa::{IntoParams, ToSchema};
 use crate::{
     Time,
     host::Host,
+    lenient::words,
     placement::StoragePrices,
     task::{Attempt, Task},
-    units::{GIB, Size, words},
+    units::{GIB, Size},
     volume::{Volume, VolumePhase},
 };
 

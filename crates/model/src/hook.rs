@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
+    lenient::plain_value,
     spec::{Invalid, invalid},
-    units::{KIB, Size, Span, plain_value},
+    units::{KIB, Size, Span},
 };
 
 pub const MAX_SCRIPT: Size = Size(64 * KIB);

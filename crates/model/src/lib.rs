@@ -13,6 +13,7 @@ pub mod host;
 pub mod host_view;
 pub mod ids;
 pub mod job;
+mod lenient;
 pub mod local;
 pub mod overview;
 pub mod placement;

@@ -9,9 +9,10 @@ use crate::{
     hook::Hooks,
     host::{Host, HostState},
     ids::HostId,
+    lenient::plain_value,
     placement::{Architecture, Market, Resources},
     spec::{Invalid, JobSpec, invalid, validate_gpus, within},
-    units::{GIB, MIB, Size, Span, TIB, plain_value},
+    units::{GIB, MIB, Size, Span, TIB},
 };
 
 /// Long enough for an array's next task to arrive, and short enough to be gone within five seconds.

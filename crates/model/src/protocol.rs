@@ -1,7 +1,7 @@
 //! What opcenter and the agent say to each other. Orders are complete and facts are numbered, so both can be repeated.
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::{Ipv4Addr, SocketAddr, SocketAddrV4},
     path::{Path, PathBuf},
 };
 
@@ -29,6 +29,13 @@ pub const MAX_OUTPUT_CHUNK: usize = 1 << 20;
 /// Tasks' addresses come from the range set aside for carriers, which private networks seldom use.
 pub const TASK_NETWORK: &str = "100.64.0.0/10";
 pub const TASK_GATEWAY: Ipv4Addr = Ipv4Addr::new(100, 64, 0, 1);
+
+/// Where a host passes its tasks' requests on to opcenter. Only root can listen on so low a port.
+pub const RELAY: SocketAddrV4 = SocketAddrV4::new(TASK_GATEWAY, 707);
+/// What a job sends to the relay in place of a token. It is no secret: the relay knows a task by its address.
+pub const JOB_TOKEN: &str = "job";
+/// With a host's credential, it says that the request comes from this task.
+pub const TASK_HEADER: &str = "afloat-task";
 
 /// A task keeps one address for life, because its sockets come back bound to it.
 pub fn task_address(serial: u64) -> Ipv4Addr {

@@ -62,7 +62,7 @@ impl Leeway {
             },
             most: TaskSize { cpus: cpus.unwrap_or(now.cpus), memory: memory.unwrap_or(now.memory) },
             now,
-            shrink_after: Span(spec.shrink_after.0 * (1 << regrowths.min(10))),
+            shrink_after: Span(spec.shrink_after.0 * (1 << regrowths.min(10))).min(Span::LONGEST),
             can_hold: spec.can_be_held(),
         }
     }
@@ -143,6 +143,13 @@ mod tests {
             prop_assert!(sizes.is_sorted_by(|a, b| a.memory <= b.memory && a.cpus <= b.cpus));
             prop_assert!(sizes.last().is_some_and(|last| last.memory.0 >= mib * MIB && last.cpus >= cpus));
         }
+    }
+
+    #[test]
+    fn the_longest_patience_still_reaches_the_agent() {
+        let spec = JobSpec { shrink_after: Span::seconds(30 * 86_400), ..JobSpec::default() };
+        let sent = serde_json::to_string(&Leeway::new(&spec, spec.size(), 20)).unwrap();
+        assert_eq!(serde_json::from_str::<Leeway>(&sent).unwrap().shrink_after, Span::LONGEST);
     }
 
     #[test]

@@ -5,8 +5,8 @@ use utoipa::ToSchema;
 
 use crate::{
     Time,
+    lenient::words,
     spec::{Invalid, invalid},
-    units::words,
 };
 
 const MAX_NAME_LEN: usize = 64;

@@ -23,6 +23,7 @@ pub async fn tend(agent: Arc<Agent>, mut orders: watch::Receiver<AttemptOrder>) 
     let ringer = agent.bells.lock().entry(mailbox.name()).or_default().clone();
     let shipping = tokio::spawn(output::ship(agent.clone(), mailbox.clone(), id.clone(), ringer.clone()));
     agent.outbox.lock().insert(id.clone(), Journal { attempt: id.clone(), skipped: 0, facts: Vec::new() });
+    agent.addresses.lock().insert(id.clone(), orders.borrow().address);
     let (mut cloud, mut bell) = (agent.cloud.subscribe(), ringer.subscribe());
     let renewing = tokio::spawn(store_keys::renew(agent.clone(), mailbox.clone(), id.task_id.clone()));
     let (mut sent, mut meter) = (mailbox.orders().ok(), Meter::new(id.clone(), mailbox.cgroups(&agent.settings).job));
@@ -56,6 +57,7 @@ pub async fn tend(agent: Arc<Agent>, mut orders: watch::Receiver<AttemptOrder>) 
     shipping.abort();
     renewing.abort();
     agent.outbox.lock().remove(&id);
+    agent.addresses.lock().remove(&id);
     agent.bells.lock().remove(&mailbox.name());
     while let Err(error) = block_in_place(|| mailbox.cgroups(&agent.settings).destroy().and_then(|()| mailbox.remove()))
     {

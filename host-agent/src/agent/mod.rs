@@ -5,12 +5,14 @@ mod calls;
 mod logs;
 mod metadata;
 mod output;
+mod relay;
 mod store_keys;
 mod usage;
 
 use std::{
     collections::{BTreeMap, HashMap},
     fs,
+    net::Ipv4Addr,
     os::unix::fs::DirBuilderExt,
     path::PathBuf,
     sync::Arc,
@@ -43,7 +45,7 @@ use crate::{
     lease::{self, Lease},
     machine,
     mailbox::{self, HostSettings, Mailbox},
-    sandbox,
+    requirements, sandbox,
 };
 
 const BRISK: Duration = Duration::from_secs(2);
@@ -58,10 +60,10 @@ struct Agent {
     bells: Mutex<HashMap<String, watch::Sender<()>>>,
     /// For each attempt, the facts that opcenter has not acknowledged.
     outbox: Mutex<BTreeMap<AttemptId, Journal>>,
+    addresses: Mutex<BTreeMap<AttemptId, Ipv4Addr>>,
     /// Samples that are yet to be sent.
     usage: Mutex<Vec<UsageSample>>,
     logs: Mutex<Vec<LogLines>>,
-
     report_now: Notify,
     logging: Logging,
 }
@@ -78,6 +80,7 @@ pub async fn run(config: BootConfig, logging: Logging) -> Result<()> {
             hidden_paths,
             restore_gate: config.restore_gate,
             criu_version: machine::criu_version().unwrap_or_default(),
+            has_tools: true,
             gpus: block_in_place(|| gpus(&config)),
             lease: config.metadata_url.is_none().then(|| Lease::new(&config.state_dir, &config.cgroup)),
         },
@@ -85,9 +88,9 @@ pub async fn run(config: BootConfig, logging: Logging) -> Result<()> {
         cloud: Default::default(),
         bells: Default::default(),
         outbox: Mutex::default(),
+        addresses: Mutex::default(),
         usage: Mutex::default(),
         logs: Mutex::default(),
-
         report_now: Notify::new(),
         logging,
     });
@@ -99,6 +102,7 @@ pub async fn run(config: BootConfig, logging: Logging) -> Result<()> {
     let attempts = agent.adopt_attempts()?;
     let serve = async {
         agent.register(&config, credential, metadata.as_ref()).await?;
+        tokio::spawn(relay::serve(agent.clone()));
         tokio::select! { () = agent.follow_assignments(attempts) => Ok(()), result = agent.keep_reporting() => result }
     };
     tokio::select! {
@@ -162,7 +166,7 @@ impl Agent {
 
     async fn register(&self, config: &BootConfig, credential: String, metadata: Option<&Metadata>) -> Result<()> {
         let prepare = || -> Result<()> {
-            machine::check_requirements()?;
+            requirements::check()?;
             sandbox::prepare_host()
         };
         // Once for each boot: a check that fails by chance at a restart must not cost a running job its host.
@@ -208,13 +212,19 @@ impl Agent {
     }
 
     async fn follow_assignments(self: &Arc<Self>, mut attempts: Attempts) {
-        let (mut known, mut answered) = (None, Vec::new());
+        let (mut known, mut answered, mut told) = (None, Vec::new(), String::new());
         loop {
-            let Ok(assignment) = self.client.assignment(known).await else {
-                sleep(RETRY).await;
-                continue;
+            let assignment = match self.client.assignment(known).await {
+                Ok(Some(assignment)) => assignment,
+                Ok(None) => continue,
+                Err(error) => {
+                    if !error.is_transient() && std::mem::replace(&mut told, error.to_string()) != told {
+                        warn!("cannot get its orders: {error}");
+                    }
+                    sleep(RETRY).await;
+                    continue;
+                }
             };
-            let Some(assignment) = assignment else { continue };
             known = Some(assignment.version);
             self.hear(assignment.cloud);
             for call in assignment.calls.iter().filter(|call| !answered.contains(*call)) {

@@ -2,7 +2,7 @@
 
 use std::{fs, os::fd::AsFd, path::PathBuf};
 
-use afloat_linux::{cgroup::Cgroup, sys};
+use afloat_linux::{cgroup::Cgroup, procfs, sys};
 use anyhow::{Context, Result};
 use nix::{libc, unistd::Pid};
 
@@ -53,7 +53,7 @@ fn has_zombie_with_high_code(parent: Pid) -> bool {
     let lists =
         entries(format!("/proc/{parent}/task")).filter_map(|thread| fs::read_to_string(thread.join("children")).ok());
     let is_affected = |child: &str| {
-        let stat = String::from_utf8_lossy(&fs::read(format!("/proc/{child}/stat")).unwrap_or_default()).into_owned();
+        let stat = procfs::read(child, "stat");
         let fields: Vec<&str> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
         // The state and the wait status, counted from after the name.
         fields.first() == Some(&"Z")
@@ -76,7 +76,7 @@ pub fn restart_timers(job: &Cgroup) -> Result<()> {
         for (fd, _) in descriptors(pid).filter(|(_, target)| target == "anon_inode:[timerfd]") {
             let ticks = descriptor_field(pid, fd, "ticks:").and_then(|ticks| ticks.parse().ok()).unwrap_or(0);
             if ticks > 0 {
-                let timer = sys::borrow_descriptor(pid.as_raw(), fd);
+                let timer = procfs::borrow_descriptor(pid.as_raw(), fd);
                 timer
                     .and_then(|timer| sys::restart_periodic_timer(timer.as_fd(), ticks))
                     .context("cannot restart a timer")?;

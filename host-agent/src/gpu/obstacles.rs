@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use afloat_linux::cgroup::Cgroup;
+use afloat_linux::{cgroup::Cgroup, procfs};
 use afloat_model::units::MIB;
 use nix::unistd::Pid;
 
@@ -13,7 +13,7 @@ pub const ADVICE: &str = "With --cooperative, such a job can float by saving its
 const MANAGED_MEMORY: u64 = 32 * MIB;
 
 fn maps(pid: Pid) -> String {
-    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/maps")).unwrap_or_default()).into_owned()
+    procfs::read(pid, "maps")
 }
 
 pub fn has_loaded(pid: Pid, library: &str) -> bool {
@@ -26,7 +26,7 @@ pub fn holds_a_gpu(pid: Pid) -> bool {
 
 /// As the job itself numbers it, which a restore keeps. A thread has one too.
 pub fn number_in_job(pid: Pid) -> Option<i32> {
-    let status = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into_owned();
+    let status = procfs::read(pid, "status");
     status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace().next_back()?.parse().ok()
 }
 
@@ -36,7 +36,7 @@ pub fn threads(pid: Pid) -> impl Iterator<Item = Pid> {
 }
 
 fn name(pid: Pid) -> String {
-    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/comm")).unwrap_or_default()).trim().to_owned()
+    procfs::read(pid, "comm").trim().to_owned()
 }
 
 pub fn describe(pid: Pid) -> String {

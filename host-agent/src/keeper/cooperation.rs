@@ -2,11 +2,10 @@
 
 use std::{
     collections::HashMap,
-    fs,
     time::{Duration, Instant, SystemTime},
 };
 
-use afloat_linux::{cgroup::Cgroup, process::wait_until};
+use afloat_linux::{cgroup::Cgroup, process::wait_until, procfs};
 use afloat_model::{spec::SaveSignal, units::Span};
 use afloat_snapshot::Interrupt;
 use anyhow::{Result, bail, ensure};
@@ -34,9 +33,7 @@ struct Request {
 
 /// Those that handle the signal and have no ancestor that does, since workers inherit their parent's handler.
 fn listeners(job: &Cgroup, init: Option<Pid>, signal: Signal) -> Vec<Pid> {
-    let read = |pid: Pid| {
-        (pid, String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).unwrap_or_default()).into_owned())
-    };
+    let read = |pid: Pid| (pid, procfs::read(pid, "status"));
     let statuses: HashMap<Pid, String> =
         job.processes().into_iter().filter(|pid| Some(*pid) != init).map(read).collect();
     let field = |pid: &Pid, key: &str| statuses.get(pid)?.lines().find_map(|line| Some(line.strip_prefix(key)?.trim()));

@@ -13,7 +13,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use afloat_linux::{cgroup::Cgroup, files::remove_tree, process::wait_until};
+use afloat_linux::{
+    cgroup::{Cgroup, KILL_LIMIT},
+    files::remove_tree,
+    process::wait_until,
+};
 use afloat_model::{
     protocol::{Fact, HELPER_TRIES},
     spec::{Helper, shell_command},
@@ -33,7 +37,6 @@ const MOST_MEMORY: Size = Size(256 * MIB);
 const PAUSE: Duration = Duration::from_millis(250);
 /// One that has run for this long has not failed in a row.
 const STEADY: Duration = Duration::from_secs(60);
-const KILL_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Helpers(Mutex<Vec<(Arc<Status>, JoinHandle<()>)>>);

@@ -13,7 +13,7 @@ use std::{
 use afloat_linux::{process::wait_until, tools};
 use afloat_model::{
     hook::{Hooks, executable},
-    protocol::{Fact, FailureKind},
+    protocol::{Fact, FailureKind, RELAY},
     spec::DEFAULT_PATH,
     units::Span,
 };
@@ -24,6 +24,7 @@ use crate::sandbox::{Sandbox, identity};
 
 /// Of the end of a hook's error output.
 const QUOTED_BYTES: usize = 600;
+const LOG_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Moment {
@@ -72,8 +73,27 @@ impl Keeper {
             ]);
             command.arg(self.write(&hook)?).args(self.cgroups.job.existing_folders()).current_dir("/");
             command.env_clear().env("PATH", DEFAULT_PATH).envs(identity(order));
+            // A pool's hooks run for members too, whose variables must not steer a root shell.
+            if hook.whose == "job" {
+                self.equip(&mut command, moment)?;
+            }
             let result = self.host_mounts.run(|| self.supervise_hook(&hook, command));
             self.judge(&hook, result, true)?;
+        }
+        Ok(())
+    }
+
+    /// Gives a job's own hook on the host what the job has: its variables, `afloat` and `float`, and its rights.
+    fn equip(&self, command: &mut Command, moment: Moment) -> Result<()> {
+        let (order, afloat) = (&self.orders.attempt, tools::sibling("afloat")?);
+        command.env("AFLOAT_URL", format!("http://{RELAY}")).env("AFLOAT_TOKEN", self.mailbox.new_hook_token()?);
+        command.envs(order.spec.variables(&self.mailbox.secrets()?, identity(order)));
+        // The job's own would be for its image.
+        command.env("PATH", format!("{}:{DEFAULT_PATH}", afloat.parent().unwrap_or(&afloat).display()));
+        if moment == Moment::Epilog {
+            // So that it can read all of the job's log.
+            let is_sent = || Ok(self.mailbox.shipped()?.is_none_or(|sent| sent.reaches(self.mailbox.spooled())));
+            wait_until(LOG_PATIENCE, is_sent)?;
         }
         Ok(())
     }

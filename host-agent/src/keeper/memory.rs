@@ -9,7 +9,7 @@ use std::{
     path::Path,
 };
 
-use afloat_linux::cgroup::Cgroup;
+use afloat_linux::{cgroup::Cgroup, procfs};
 use afloat_snapshot::{
     PAGE,
     tree::Mapped,
@@ -82,8 +82,7 @@ impl JobMemory {
     pub fn survey(job: &Cgroup) -> Self {
         let mut memory = Self::none();
         for pid in job.processes() {
-            let status =
-                String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).unwrap_or_default()).into_owned();
+            let status = procfs::read(pid, "status");
             let kib = |key| {
                 status
                     .lines()

@@ -1,5 +1,6 @@
 //! The keeper: one process that holds one attempt, from opening its store until nothing of the job is left.
 
+mod capture;
 mod checkpoint;
 mod cooperation;
 mod doors;

@@ -13,11 +13,10 @@ use std::{
     path::{Path, PathBuf},
     sync::atomic::{AtomicUsize, Ordering},
     thread,
-    time::Duration,
 };
 
 use afloat_linux::{
-    cgroup::Cgroup,
+    cgroup::{Cgroup, KILL_LIMIT},
     files::{SocketFolder, remove_tree},
     sys::receive_descriptor,
 };
@@ -35,7 +34,6 @@ use crate::sandbox::{Bundle, IN_MEMORY, Runc};
 
 const MOST_AT_ONCE: usize = 8;
 const BEST_SHELL: [&str; 3] = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"];
-const KILL_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Shells {
     /// The job's own.

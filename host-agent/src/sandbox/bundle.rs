@@ -9,7 +9,7 @@ use std::{
 use afloat_linux::cgroup::Cgroup;
 use afloat_model::{
     protocol::AttemptOrder,
-    spec::{DEFAULT_PATH, STATE_DIR, WORK_DIR},
+    spec::{DEFAULT_PATH, STATE_DIR, TOOLS_DIR, WORK_DIR},
     units::Size,
 };
 use anyhow::Result;
@@ -78,12 +78,11 @@ impl Process {
         let of_image = image.iter().flat_map(|image| &image.variables).filter_map(|pair| pair.split_once('='));
         let mut env: BTreeMap<_, _> = usual.chain(of_image).map(|(name, value)| (name.into(), value.into())).collect();
         env.extend(order.index.zip(spec.nodes).into_iter().flat_map(|(rank, nodes)| ranks::variables(rank, nodes)));
-        env.extend(spec.env.clone());
-        env.extend(
-            spec.secrets.iter().filter_map(|(variable, name)| Some((variable.clone(), secrets.get(name)?.clone()))),
-        );
-        env.extend(super::identity(order).into_iter().map(|(name, value)| (name.into(), value)));
-        for (variable, folder) in gpus.search_paths().chain(spec.nodes.map(|_| ("PATH", ranks::TOOLS))) {
+        let user = image.filter(|_| !spec.as_root).map(|image| image.ids.clone());
+        env.extend(spec.as_root.then(|| ("HOME".into(), "/root".into())));
+        env.extend(spec.variables(secrets, super::identity(order)));
+        let tools = spec.nodes.map(|_| ranks::TOOLS).into_iter().chain([TOOLS_DIR]).map(|folder| ("PATH", folder));
+        for (variable, folder) in gpus.search_paths().chain(tools) {
             let usual = if variable == "PATH" { DEFAULT_PATH } else { "" };
             let before = env.remove(variable).unwrap_or(usual.into());
             env.insert(variable.into(), if before.is_empty() { folder.into() } else { format!("{before}:{folder}") });
@@ -99,7 +98,7 @@ impl Process {
             command: image.map_or_else(|| spec.command.clone(), |image| image.command_for(spec)),
             env,
             folder: Path::new("/").join(folder.unwrap_or(WORK_DIR)).to_string_lossy().into(),
-            user: image.map_or_else(|| json!({"uid": 0, "gid": 0}), |image| image.ids.clone()),
+            user: user.unwrap_or_else(|| json!({"uid": 0, "gid": 0})),
         }
     }
 

@@ -9,9 +9,12 @@ use std::{
 
 use afloat_linux::tools;
 use afloat_model::spec::InputFile;
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::{bundle::Process, confined, host_view};
+use super::{
+    bundle::{Bind, Process},
+    confined, host_view,
+};
 
 /// The job's first process passes on signals and reaps orphans. It lives among the job's files,
 /// so that a checkpoint holds the very program that was running.
@@ -37,6 +40,20 @@ pub fn lay_out(root: &Path, process: &Process, has_image: bool, files: &[InputFi
         file.set_permissions(PermissionsExt::from_mode(if input.executable { 0o755 } else { 0o644 }))?;
     }
     Ok(())
+}
+
+/// It replaces a file of that name. Without an image, each of the host's folders is a file system of its own.
+pub fn link(root: &Path, binds: &[Bind], path: &str, target: &str) -> Result<()> {
+    let in_bind =
+        binds.iter().find_map(|bind| Some((bind.source.as_path(), Path::new(path).strip_prefix(&bind.at).ok()?)));
+    let (root, inner) = in_bind.unwrap_or((root, path.as_ref()));
+    let make = || {
+        let (parent, name) = inner.parent().zip(inner.file_name()).context("that is a folder")?;
+        let place = confined::folder(root, parent, ROOT)?.join(name);
+        let _ = fs::remove_file(&place);
+        anyhow::Ok(symlink(target, place)?)
+    };
+    make().with_context(|| format!("cannot make the link {path}"))
 }
 
 /// In the folders that every loader searches, so that a script which sets `LD_LIBRARY_PATH` anew still finds them.

@@ -19,7 +19,7 @@ use afloat_model::{
     spec::{ImageName, JobSpec},
 };
 use afloat_snapshot::{Error, Interrupt};
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -100,8 +100,7 @@ fn unpack(
     let name = ImageName::of(order.spec.image.as_deref().unwrap_or_default());
     let login = order.spec.image_secret.as_ref().and_then(|secret| secrets.get(secret));
     let is_insecure = order.data_rules.insecure_registries.iter().any(|listed| listed == name.registry);
-    let architecture: Architecture = std::env::consts::ARCH.parse().map_err(|error: String| anyhow!(error))?;
-    let registry = Registry::new(name.registry, login.map(String::as_str), is_insecure, architecture.oci_name())?;
+    let registry = Registry::new(name.registry, login.map(String::as_str), is_insecure, Architecture::OWN.oci_name())?;
     finish(registry.pull(&format!("{}@{digest}", name.repository), folder)?, folder, interrupt)?;
     for arguments in
         ["unpack --image layout:image rootfs", "runtime-config --image layout:image --rootfs rootfs runtime.json"]

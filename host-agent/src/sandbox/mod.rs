@@ -14,6 +14,7 @@ mod ranks;
 mod runc;
 mod s3fs;
 mod staging;
+pub mod toolbox;
 
 use std::{
     fs,
@@ -64,6 +65,7 @@ pub struct Sandbox {
     mesh: OnceLock<Mesh>,
     view: HostView,
     image: Option<Image>,
+    toolbox: Option<PathBuf>,
     s3: S3Access,
     process: Process,
     bundle: OnceLock<Bundle>,
@@ -92,9 +94,9 @@ const SCRIPT: &str = "/dev/afloat-hook";
 pub const IN_MEMORY: &str = "memory";
 
 /// The variables that tell a job, and its hooks, which one it is.
-pub fn identity(order: &AttemptOrder) -> Vec<(&'static str, String)> {
-    let index = order.index.map(|index| ("AFLOAT_INDEX", index.to_string()));
-    [("AFLOAT_JOB_ID", order.job_id.to_string())].into_iter().chain(index).collect()
+pub fn identity(order: &AttemptOrder) -> Vec<(String, String)> {
+    let index = order.index.map(|index| ("AFLOAT_INDEX".into(), index.to_string()));
+    [("AFLOAT_JOB_ID".into(), order.job_id.to_string())].into_iter().chain(index).collect()
 }
 
 fn host_name(order: &AttemptOrder) -> String {
@@ -129,6 +131,7 @@ impl Sandbox {
             gpus,
             mesh: OnceLock::new(),
             image,
+            toolbox: orders.host.has_tools.then(|| toolbox::prepare(&mailbox.cache())).transpose()?,
             s3,
             process,
             bundle: OnceLock::new(),
@@ -152,8 +155,9 @@ impl Sandbox {
         });
         let driver = self.gpus.mounts(self.dir.join(IN_MEMORY).join("gpu"))?.into_iter();
         let driver = driver.map(|(at, source)| Bind { at: at.into(), source, writable: false });
+        let toolbox = self.toolbox.clone().map(|source| Bind { at: toolbox::PLACE.into(), source, writable: false });
         let (binds, network, process) =
-            (own.chain(driver).chain(data).collect(), self.network.path(), self.process.clone());
+            (own.chain(driver).chain(toolbox).chain(data).collect(), self.network.path(), self.process.clone());
         let bundle = Bundle {
             order: order.clone(),
             root,
@@ -207,8 +211,10 @@ impl Sandbox {
 
     /// The files that a job starts with.
     pub fn furnish(&self, files: &[InputFile]) -> Result<()> {
-        let Bundle { root, order, .. } = self.bundle()?;
+        let Bundle { root, order, binds, .. } = self.bundle()?;
         furniture::lay_out(root, &self.process, self.image.is_some(), files)?;
+        toolbox::make_room(root)?;
+        order.spec.links.iter().try_for_each(|(path, target)| furniture::link(root, binds, path, target))?;
         order.spec.nodes.map_or(Ok(()), |nodes| ranks::lay_out(root, nodes))?;
         if order.spec.cooperative.is_some() {
             confined::folder(root, STATE_DIR.as_ref(), self.process.owner())?;

@@ -13,7 +13,7 @@ use afloat_linux::{
     cgroup::Cgroup,
     files::{read_json, write_json},
     namespace::bind,
-    sys::borrow_descriptor,
+    procfs::borrow_descriptor,
 };
 use afloat_model::spec::{Mount, Source};
 use anyhow::{Context, Result, ensure};

@@ -1,4 +1,4 @@
-//! A network namespace for each job, with a way out and no way to its host, to other jobs or to the metadata service.
+//! A network namespace for each job, with a way out and no way to its host but for the relay, to other jobs or to the metadata service.
 
 use std::{fs, net::Ipv4Addr, path::PathBuf};
 
@@ -10,7 +10,7 @@ use afloat_linux::{
 };
 use afloat_model::{
     group::{RANK_NETWORK, VXLAN_PORT},
-    protocol::{TASK_GATEWAY, TASK_NETWORK},
+    protocol::{RELAY, TASK_GATEWAY, TASK_NETWORK},
 };
 use anyhow::{Context, Result};
 
@@ -20,12 +20,17 @@ const INNER_LINK: &str = "eth0";
 /// A job that could send VXLAN packets of its own could get into another job's network.
 pub fn prepare_host() -> Result<()> {
     fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
+    // So that the relay can listen there while the host has no job.
+    links::add_address("lo", TASK_GATEWAY)?;
+    let relay = format!("ip daddr {} tcp dport {}", RELAY.ip(), RELAY.port());
     nft(&format!(
         r#"table inet afloat
         delete table inet afloat
         table inet afloat {{
             chain input {{
                 type filter hook input priority -10;
+                iifname "{LINK_PREFIX}*" {relay} accept
+                iifname != "lo" {relay} reject
                 iifname "{LINK_PREFIX}*" reject
             }}
             chain forward {{

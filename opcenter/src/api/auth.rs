@@ -1,8 +1,8 @@
-//! Who is asking: a user, by a token or a browser's cookie, or an agent for its own host.
+//! Who is asking: a user, by a token or a browser's cookie, an agent for its own host, or a job.
 
 use std::sync::Arc;
 
-use afloat_model::{host::Host, users::Role};
+use afloat_model::{host::Host, ids::TaskId, protocol::TASK_HEADER, users::Role};
 use axum::{
     extract::{FromRequestParts, Request, State},
     http::{HeaderMap, StatusCode, header, request::Parts},
@@ -11,7 +11,7 @@ use axum::{
 };
 use axum_extra::extract::CookieJar;
 
-use super::{AppState, Result, problem::ApiError};
+use super::{AppState, Result, job_rights, problem::ApiError};
 use crate::{
     app::App,
     db::{self, tokens::Caller},
@@ -25,6 +25,8 @@ pub struct Agent(pub Host);
 pub enum Credential {
     Token(String),
     Session(String),
+    /// A host's own, and the task whose request it passes on.
+    Task(String, TaskId),
 }
 
 /// Browsers share cookies between a host's ports, and several opcenters may run there.
@@ -44,6 +46,9 @@ fn unknown_token() -> ApiError {
 
 impl Credential {
     pub fn of(app: &App, headers: &HeaderMap) -> Result<Self> {
+        if let Some(task) = headers.get(TASK_HEADER) {
+            return Ok(Self::Task(bearer(headers)?.into(), TaskId(task.to_str().unwrap_or_default().into())));
+        }
         bearer(headers).map(|token| Self::Token(token.into())).or_else(|missing| {
             let cookies = CookieJar::from_headers(headers);
             cookies.get(&cookie_name(app)).map(|cookie| Self::Session(cookie.value().into())).ok_or(missing)
@@ -55,6 +60,9 @@ impl Credential {
         match self {
             Self::Token(token) => db::tokens::bearer(&app.pool, token).await?.ok_or_else(unknown_token),
             Self::Session(secret) => db::tokens::session(&app.pool, secret, None).await?.ok_or_else(ended),
+            Self::Task(credential, task) => db::tokens::of_task(&app.pool, credential, task).await?.ok_or_else(|| {
+                ApiError::new(StatusCode::UNAUTHORIZED, "the job is no longer on this host, or its owner is disabled")
+            }),
         }
     }
 }
@@ -77,8 +85,9 @@ pub async fn guard(State(app): AppState, mut request: Request, next: Next) -> Re
     if (needs_user || path == "/session") && comes_from_another_page(&request) {
         return Err(ApiError::new(StatusCode::FORBIDDEN, "requests from another site's pages are refused"));
     }
-    if needs_user {
+    if needs_user || request.headers().contains_key(TASK_HEADER) {
         let caller = Credential::of(&app, request.headers())?.caller(&app).await?;
+        caller.job.as_ref().map_or(Ok(()), |job| job_rights::check(job, &request))?;
         request.extensions_mut().insert(caller);
     }
     Ok(next.run(request).await)

@@ -63,9 +63,7 @@ pub async fn migrate(
     ExistingJob(job): ExistingJob,
     Query(query): Query<MigrateQuery>,
 ) -> Result<Json<Job>> {
-    let MigrateQuery { task, cpus, memory } = query;
-    let command = if (cpus, memory) == (None, None) { Command::Migrate } else { Command::Resize { cpus, memory } };
-    steering::command(&app, &job, task, command, &user.name).await?;
+    steering::migrate(&app, job.clone(), query, &user.name).await?;
     find_job(&app, &user, &job.id).await.map(Json)
 }
 

@@ -1,9 +1,10 @@
 //! Rented instances and joined machines.
 
 use afloat_model::{
-    api::{CordonRequest, HostQuery, HostSummary, Page},
+    api::{CordonRequest, HostQuery, HostSummary, OfferingQuery, Page, PageQuery},
     host::{Cordon, Host},
     ids::HostId,
+    placement::Offering,
     policy::Clock,
     spec::validate_label,
 };
@@ -12,7 +13,7 @@ use axum::{Json, extract::State};
 use super::{
     AppState, Result,
     auth::Admin,
-    extract::{Body, Path, Query, window},
+    extract::{Body, ExistingJob, Path, Query, window},
     problem::{ApiError, Problems},
 };
 use crate::{
@@ -33,6 +34,30 @@ pub async fn list(
 ) -> Result<Json<Page<HostSummary>>> {
     let window = window(query.limit, query.cursor.as_deref())?;
     Ok(Json(db::hosts::list(&app.pool, caller.user.scope(), &query, window).await?))
+}
+
+/// List the hosts that a job has had a place on, newest first
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/hosts", tag = "jobs", operation_id = "list_job_hosts", params(("id" = String, Path), PageQuery),
+    responses((status = OK, body = Page<HostSummary>, description = "One page."), Problems)
+)]
+pub async fn of_job(
+    State(app): AppState,
+    ExistingJob(job): ExistingJob,
+    Query(query): Query<PageQuery>,
+) -> Result<Json<Page<HostSummary>>> {
+    Ok(Json(db::hosts::of_job(&app.pool, &job.id, window(query.limit, query.cursor.as_deref())?).await?))
+}
+
+/// List the instance types that can be rented, in each zone
+#[utoipa::path(
+    get, path = "/v1/offerings", tag = "hosts", operation_id = "list_offerings", params(OfferingQuery),
+    responses((status = OK, body = Page<Offering>, description = "One page, by type and then by spot price."), Problems)
+)]
+pub async fn offerings(State(app): AppState, Query(query): Query<OfferingQuery>) -> Result<Json<Page<Offering>>> {
+    let (window, catalog) = (window(query.limit, query.cursor.as_deref())?, app.catalog());
+    let numbered = (1..).zip(catalog.by_type(query.each_type_once)).skip(window.cursor.unwrap_or(0) as usize);
+    Ok(Json(window.page(numbered.take(window.rows() as usize).map(|(place, it)| (place, it.clone())))))
 }
 
 /// Give a host no new tasks, and perhaps move its tasks away

@@ -110,7 +110,7 @@ async fn create(
 )]
 pub async fn list(State(app): AppState, caller: Caller, Query(query): Query<JobQuery>) -> Result<Json<Page<Job>>> {
     let window = window(query.limit, query.cursor.as_deref())?;
-    let Page { items, next } = db::jobs::list(&app.pool, caller.user.scope(), &query, window).await?;
+    let Page { items, next } = db::jobs::list(&app.pool, &caller, &query, window).await?;
     Ok(Json(Page { items: items.into_iter().map(|job| with_address(&app, job)).collect(), next }))
 }
 

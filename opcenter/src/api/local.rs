@@ -31,10 +31,9 @@ fn cloud(app: &App) -> Result<&LocalProvider> {
 async fn instance_of(app: &App, caller: &Caller, job: &JobId, task: u32) -> Result<(String, HostSummary)> {
     let job = find_job(app, &caller.user, job).await?;
     let task_id = job.id.task(task);
-    if db::task_lists::get(&app.pool, &job.id, task).await?.is_none() {
-        return Err(ApiError::not_found(format!("task {task} in job {}", job.id)));
-    }
-    let host = db::hosts::current(&app.pool, &task_id).await?; // It would take the host from other people's tasks too.
+    crate::transitions::require_task(app, &job.id, task).await?;
+    let host = db::hosts::current(&app.pool, &task_id).await?;
+    // It would take the host from other people's tasks too.
     if host.as_ref().is_some_and(|host| host.pool.is_some()) {
         caller.require_admin()?;
     }

@@ -8,6 +8,7 @@ mod dashboard;
 mod events;
 mod extract;
 mod hosts;
+mod job_rights;
 mod jobs;
 mod local;
 mod logs;
@@ -78,6 +79,7 @@ fn public() -> (Router<Arc<App>>, utoipa::openapi::OpenApi) {
         .routes(routes!(shell::exec))
         .routes(routes!(services::create_link))
         .routes(routes!(secrets::list))
+        .routes(routes!(secrets::reveal))
         .routes(routes!(secrets::set, secrets::delete))
         .routes(routes!(commands::request_checkpoint))
         .routes(routes!(commands::await_checkpoint))
@@ -98,6 +100,8 @@ fn public() -> (Router<Arc<App>>, utoipa::openapi::OpenApi) {
         .routes(routes!(session::create_link))
         .routes(routes!(session::sign_in, session::sign_out))
         .routes(routes!(hosts::list))
+        .routes(routes!(hosts::of_job))
+        .routes(routes!(hosts::offerings))
         .routes(routes!(hosts::cordon, hosts::uncordon))
         .routes(routes!(pools::list))
         .routes(routes!(pools::show, pools::save, pools::delete))
@@ -128,11 +132,6 @@ pub fn routes(app: &Arc<App>) -> Router {
     finish(router.fallback(dashboard::serve), app)
         .layer(CompressionLayer::new().quality(tower_http::CompressionLevel::Fastest))
         .layer(middleware::from_fn_with_state(app.clone(), services::intercept))
-}
-
-/// For a listener that only instances reach.
-pub fn agent_routes(app: &Arc<App>) -> Router {
-    finish(agent::routes().fallback(problem::no_such_route), app)
 }
 
 pub fn metrics_routes(app: &Arc<App>) -> Router {

@@ -42,8 +42,8 @@ impl ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let Self { status, detail, field } = self;
-        let title = status.canonical_reason().unwrap_or_default().to_owned();
-        let problem = Problem { kind: "about:blank".into(), title, status: status.as_u16(), detail, field };
+        let title = status.canonical_reason().unwrap_or_default();
+        let problem = Problem { field, ..Problem::new(status.as_u16(), title, detail) };
         let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
         (status, challenge, [(header::CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response()
     }

@@ -1,11 +1,11 @@
-//! The caller's own secrets. No route shows a value.
+//! The caller's own secrets. Only their jobs get to see a value.
 
 use afloat_model::{
     api::{Page, PageQuery, Secret, SecretValue},
     spec::secret_name,
     units::KIB,
 };
-use axum::{Json, extract::State};
+use axum::{Json, extract::State, http::StatusCode};
 
 use super::{
     AppState, Result,
@@ -21,6 +21,20 @@ use crate::db::{self, tokens::Caller};
 )]
 pub async fn list(State(app): AppState, caller: Caller, Query(query): Query<PageQuery>) -> Result<Json<Page<Secret>>> {
     Ok(Json(db::secrets::list(&app.pool, &caller.user.name, window(query.limit, query.cursor.as_deref())?).await?))
+}
+
+/// Read a secret, from inside one of its owner's jobs
+#[utoipa::path(
+    get, path = "/v1/secrets/{name}/value", tag = "secrets", operation_id = "reveal_secret", params(("name" = String, Path)),
+    responses((status = OK, body = SecretValue, description = "Its value."), Problems)
+)]
+pub async fn reveal(State(app): AppState, caller: Caller, Path(name): Path<String>) -> Result<Json<SecretValue>> {
+    let refusal = || ApiError::new(StatusCode::FORBIDDEN, "a secret can be read only inside one of its owner's jobs");
+    let job = caller.job.ok_or_else(refusal)?;
+    let value = crate::vault::value_of(&app, &caller.user.name, &name).await?;
+    let value = value.ok_or_else(|| ApiError::not_found(format!("secret {name}")))?;
+    tracing::info!(%job, secret = name, "a job has read a secret");
+    Ok(Json(SecretValue { value }))
 }
 
 /// Store a secret, or replace its value

@@ -1,7 +1,5 @@
 //! Jobs' published ports. Each has a host name of its own, so that its pages share no origin with the dashboard.
 
-use std::time::Duration;
-
 use afloat_model::{
     api::TaskChoice,
     ids::JobId,
@@ -26,6 +24,7 @@ use super::{
     auth::{bearer, comes_from_another_page},
     extract::{ExistingJob, Query, find_job},
     problem::{ApiError, Problems},
+    session::{LINK_LIFE, SESSION_LIFE},
 };
 use crate::{
     app::App,
@@ -38,8 +37,6 @@ use crate::{
 
 const ENTRANCE: &str = "/.afloat/enter";
 const COOKIE: &str = "afloat-service";
-const LINK_LIFE: Duration = Duration::from_secs(15 * 60);
-const SESSION_LIFE: Duration = Duration::from_secs(14 * 86_400);
 
 /// Create a one-time link that lets a browser into a job's published port
 #[utoipa::path(

@@ -29,8 +29,8 @@ use crate::{
     secret,
 };
 
-const LINK_LIFE: Duration = Duration::from_secs(15 * 60);
-const SESSION_LIFE: Duration = Duration::from_secs(14 * 86_400);
+pub const LINK_LIFE: Duration = Duration::from_secs(15 * 60);
+pub const SESSION_LIFE: Duration = Duration::from_secs(14 * 86_400);
 
 fn cookie(app: &App, headers: &HeaderMap, secret: String) -> Cookie<'static> {
     // A proxy may speak TLS for us.
@@ -79,7 +79,7 @@ pub async fn sign_in(
         linked => linked,
     };
     let refusal = "the link has been used or has expired, or the token is not valid";
-    let Caller { user, token_id } = caller.ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, refusal))?;
+    let Caller { user, token_id, .. } = caller.ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, refusal))?;
     let secret = secret::generate();
     let session = db::tokens::SignIn {
         secret: &secret,

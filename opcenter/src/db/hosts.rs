@@ -97,11 +97,11 @@ pub async fn may_register(db: &PgPool, registration: &Registration) -> Result<bo
     Ok(query.bind(digest(&registration.credential)).fetch_optional(db).await?.is_some())
 }
 
-/// Trades the join token for the agent's credential. Only the first trade counts.
+/// Trades the join token for the agent's credential. Only the first trade counts, and an upgraded agent repeats it.
 pub async fn redeem_join_token(db: &PgPool, registration: &Registration) -> Result<()> {
     let query = sqlx::query(
         "update host set join_token = null, credential_sha256 = $2, agent_version = $3
-         where id = $1 and join_token is not null",
+         where id = $1 and (join_token is not null or credential_sha256 = $2)",
     );
     let query = query.bind(registration.host_id.as_str()).bind(digest(&registration.credential));
     query.bind(&registration.agent_version).execute(db).await.map(drop)
@@ -177,6 +177,7 @@ fn summary((serial, agent_version, host, tasks): (i64, Option<String>, Json<Host
         image: host.order.image,
         agent_version,
         instance_id: host.instance_id,
+        address: host.address,
         offering: host.offering,
         requested_at: host.requested_at,
         last_heartbeat: host.last_heartbeat,
@@ -214,10 +215,12 @@ pub async fn current(db: &PgPool, task: &TaskId) -> Result<Option<HostSummary>> 
     Ok(query.bind(task.as_str()).fetch_optional(db).await?.map(|row| summary(row).1))
 }
 
-/// Every host that the job has had a place on, and that has existed.
-pub async fn of_job(db: &PgPool, job: &JobId) -> Result<Vec<HostSummary>> {
+/// Every host that the job has had a place on, and that has existed. Newest first.
+pub async fn of_job(db: &PgPool, job: &JobId, window: Window) -> Result<Page<HostSummary>> {
     let query = sqlx::query_as(select_hosts!(
-        "where id in (select host_id from berth where job_id = $1) and instance_id is not null order by serial"
+        "where id in (select host_id from berth where job_id = $1) and instance_id is not null and serial < $2
+         order by serial desc limit $3"
     ));
-    Ok(query.bind(job.as_str()).fetch_all(db).await?.into_iter().map(|row| summary(row).1).collect())
+    let query = query.bind(job.as_str()).bind(window.cursor.unwrap_or(i64::MAX)).bind(window.rows());
+    Ok(window.page(query.fetch_all(db).await?.into_iter().map(summary)))
 }

@@ -16,6 +16,7 @@ use super::{
     Window,
     charges::{PRICED, SUMS, Sums},
     folded,
+    tokens::Caller,
 };
 
 /// How much of a job's command a search looks at.
@@ -164,24 +165,26 @@ pub async fn get(db: impl PgExecutor<'_>, id: &JobId) -> Result<Option<Job>> {
 }
 
 /// Newest first.
-pub async fn list(db: &PgPool, owner: Option<&str>, filter: &JobQuery, window: Window) -> Result<Page<Job>> {
+pub async fn list(db: &PgPool, caller: &Caller, filter: &JobQuery, window: Window) -> Result<Page<Job>> {
     let tagged =
         if filter.tag.is_some() { "join job_tag using (serial) where tag = $5" } else { "where $5::text is null" };
     let query = sqlx::query_as(select_jobs(&format!(
         "{tagged} and ($1::text is null or owner = $1) and ($2::text is null or owner = $2) and ($3::text is null or state = $3)
              and ($4::boolean is null or active = $4) and ($6::text is null or search_text like $6) and serial < $7
+             and ($9::text is null or id = $9)
          order by serial desc limit $8"
     )));
     let literal = |text: &str| folded(text).replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
     // Planned anew each time, since the best index depends on which filters are given.
     let query = query
         .persistent(false)
-        .bind(owner)
+        .bind(caller.user.scope())
         .bind(filter.user.as_deref().map(folded))
         .bind(filter.state.map(|it| it.to_string()));
     let query = query.bind(filter.active).bind(filter.tag.as_deref().map(str::trim));
     let query = query.bind(filter.search.as_deref().map(|text| format!("%{}%", literal(text))));
-    let rows: Vec<JobRow> = query.bind(window.cursor.unwrap_or(i64::MAX)).bind(window.rows()).fetch_all(db).await?;
+    let query = query.bind(window.cursor.unwrap_or(i64::MAX)).bind(window.rows());
+    let rows: Vec<JobRow> = query.bind(caller.job.as_ref().map(JobId::as_str)).fetch_all(db).await?;
     Ok(window.page(rows.into_iter().map(|row| (row.serial, row.into()))))
 }
 
@@ -206,6 +209,11 @@ pub async fn with_budgets(db: &PgPool) -> Result<Vec<Job>> {
 pub async fn set_budget(db: &mut PgConnection, id: &JobId, usd: Option<f64>) -> Result<()> {
     let query = sqlx::query("update job set spec = spec || jsonb_build_object('budget', $2::float8) where id = $1");
     query.bind(id.as_str()).bind(usd).execute(db).await.map(drop)
+}
+
+pub async fn set_instance_types(db: &PgPool, id: &JobId, types: &[String]) -> Result<()> {
+    let query = sqlx::query("update job set spec = jsonb_set(spec, '{instance_types}', $2) where id = $1");
+    query.bind(id.as_str()).bind(Json(types)).execute(db).await.map(drop)
 }
 
 /// Newest first.

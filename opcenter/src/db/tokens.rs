@@ -5,8 +5,8 @@ use std::time::Duration;
 use afloat_model::{
     Time,
     api::Page,
-    ids::JobId,
-    users::{Token, User},
+    ids::{JobId, TaskId},
+    users::{Role, Token, User},
 };
 use sqlx::{PgPool, Result, types::Json};
 
@@ -18,10 +18,12 @@ use crate::secret::digest;
 pub struct Caller {
     pub user: User,
     pub token_id: String,
+    /// It then acts for its owner, as a member, and has no token.
+    pub job: Option<JobId>,
 }
 
 fn caller((user, token_id): (Json<User>, String)) -> Caller {
-    Caller { user: user.0, token_id }
+    Caller { user: user.0, token_id, job: None }
 }
 
 macro_rules! as_token {
@@ -80,6 +82,20 @@ pub async fn bearer(db: &PgPool, secret: &str) -> Result<Option<Caller>> {
          select to_jsonb(app_user), id from api_token join app_user on name = user_name where sha256 = $1 and not disabled",
     );
     Ok(query.bind(digest(secret)).fetch_optional(db).await?.map(caller))
+}
+
+/// None unless the task's live attempt is on the host that has this credential.
+pub async fn of_task(db: &PgPool, credential: &str, task: &TaskId) -> Result<Option<Caller>> {
+    let query = sqlx::query_scalar(
+        "select to_jsonb(app_user) from attempt join host on host.id = host_id, job join app_user on name = owner
+         where task_id = $1 and live and credential_sha256 = $2 and not gone and job.id = $3 and not disabled",
+    );
+    let owner = query.bind(task.as_str()).bind(digest(credential)).bind(task.job().0).fetch_optional(db).await?;
+    Ok(owner.map(|owner: Json<User>| Caller {
+        user: User { role: Role::Member, ..owner.0 },
+        token_id: String::new(),
+        job: Some(task.job()),
+    }))
 }
 
 pub struct SignIn<'a> {

@@ -12,10 +12,7 @@ use std::{
 };
 
 use afloat_cloud_local::LocalProvider;
-use afloat_linux::{
-    files::{if_found, replace, replace_durably, try_lock},
-    process::wait_until,
-};
+use afloat_linux::files::{if_found, lock_soon, replace, replace_durably};
 use afloat_model::users::Role;
 use anyhow::{Context, Result, ensure};
 use sqlx::PgPool;
@@ -48,13 +45,9 @@ pub async fn run(dir: &Path, listen: Option<SocketAddr>, mut config: Config) -> 
     cloud::check_machine()?;
     fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
     let dir = &dir.canonicalize()?;
-    let mut lock = None;
     // One that was just killed may need a moment to let go.
-    wait_until(Duration::from_secs(1), || {
-        lock = try_lock(&dir.join("lock"))?;
-        Ok(lock.is_some())
-    })?;
-    let _lock = lock.with_context(|| format!("another `opcenter local` is running in {}", dir.display()))?;
+    let _lock = lock_soon(&dir.join("lock"))?
+        .with_context(|| format!("another `opcenter local` is running in {}", dir.display()))?;
     let listener = bind(dir, listen.or(config.listen)).await?;
     if config.stores.shared.is_none() {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(config.stores.shared.insert(dir.join("shared")))?;

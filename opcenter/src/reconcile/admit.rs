@@ -45,12 +45,14 @@ async fn round(app: &App) -> Result<Duration> {
     jobs.extend(db::admission::others(&mut tx, &jobs).await?);
     let (limits, now) = (db::admission::limits(&mut tx).await?, db::deployment::clock(&mut *tx).await?.now);
     let rulings = admission::rule(&jobs, &limits, &app.config.policy, now);
+    let mut news = Vec::new();
     for (job, ruling) in jobs.iter().zip(&rulings).take(waiting) {
         if ruling.admit > 0 || ruling.doom.is_some() || ruling.hold != job.tally.hold {
-            publish(app, &job.id, None, &carry_out(&mut tx, job, ruling, now).await?);
+            news.push((&job.id, carry_out(&mut tx, job, ruling, now).await?));
         }
     }
     tx.commit().await?;
+    news.iter().for_each(|(job, events)| publish(app, job, None, events));
     let soonest = rulings.iter().filter_map(|ruling| (ruling.due_at? - now).to_std().ok()).min();
     Ok(soonest.unwrap_or(HORIZON).min(HORIZON))
 }

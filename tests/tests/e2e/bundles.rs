@@ -19,7 +19,7 @@ fn a_bundle_has_the_logs_of_hosts_that_are_gone_and_no_secret_or_other_job() {
     let ledger = Ledger::holding(&afloat);
     afloat.run("pool set lab --max-size 1 --idle-timeout 1s");
     let epilog = afloat.file("epilog", "echo \"denied: $KEY at s3://me:hunter22@store\" >&2; exit 1");
-    let job = ledger.submit(&afloat, &format!("--pool lab --env KEY=open\"sesame --epilog {epilog}"), Work::LIGHT);
+    let job = ledger.submit(&afloat, &format!("--pool lab --env KEY=open'\"sesame --epilog {epilog}"), Work::LIGHT);
     let neighbour = ledger.submit(&afloat, "--pool lab", Work::LIGHT);
     [&job, &neighbour].into_iter().for_each(|job| ledger.await_started(job, 1));
     let first = afloat.instance_of(&job.show().host_id.unwrap());

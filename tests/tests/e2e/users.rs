@@ -29,11 +29,12 @@ fn expected(method: &str, path: &str) -> Gives {
             Gives::Forbidden
         }
         (_, "/v1/jobs" | "/v1/hosts" | "/v1/cost" | "/v1/cost.csv" | "/v1/overview" | "/v1/tokens") => Gives::Own,
+        (_, "/v1/secrets/{name}/value") => Gives::Forbidden,
         ("delete", "/v1/secrets/{name}") => Gives::NotFound,
         (_, "/v1/secrets" | "/v1/secrets/{name}") => Gives::Own,
         ("get", "/v1/pools" | "/v1/pools/{name}") => Gives::Own,
         (_, "/v1/pools/{name}" | "/v1/pools/{name}/token" | "/v1/hosts/{id}/cordon") => Gives::Forbidden,
-        (_, "/v1/me" | "/v1/info" | "/v1/status") => Gives::Own,
+        (_, "/v1/me" | "/v1/offerings" | "/v1/info" | "/v1/status") => Gives::Own,
         _ => panic!("who may {method} {path}?"),
     }
 }

@@ -153,6 +153,12 @@ pub fn check_fit(spec: &JobSpec, offerings: &[Offering]) -> Result<(), Invalid> 
     if let Some(wanted) = architecture {
         narrow("architecture", &|it| it.architecture == wanted, &|_| format!("on offer here is {wanted}"))?;
     }
+    narrow("instance_types", &|it| allows(&spec.instance_types, &it.pool.instance_type), &|_| {
+        format!("on offer here is {}", spec.instance_types.join(" or "))
+    })?;
+    narrow("zones", &|it| allows(&spec.zones, &it.pool.zone), &|_| {
+        format!("is on offer in {}", spec.zones.join(" or "))
+    })?;
     narrow("market", &|it| it.is_sold(market), &|_| format!("is sold as {market}"))?;
     narrow("gpus", &|it| (it.gpus == 0) == (gpus == 0), &|_| {
         format!("on offer here {} GPUs", if gpus == 0 { "is without" } else { "has" })

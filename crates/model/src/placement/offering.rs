@@ -4,11 +4,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use wildmatch::WildMatch;
 
 use crate::{
     gpu,
+    lenient::words,
     spec::JobSpec,
-    units::{GIB, MIB, Size, words},
+    units::{GIB, MIB, Size},
 };
 
 const HOURS_PER_MONTH: f64 = 730.0;
@@ -48,6 +50,9 @@ pub enum Architecture {
 words!(Architecture, "an architecture", X86_64 = "x86_64" | "amd64", Arm64 = "arm64" | "aarch64");
 
 impl Architecture {
+    /// That of this very program.
+    pub const OWN: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::X86_64 };
+
     pub fn oci_name(self) -> &'static str {
         if self == Self::Arm64 { "arm64" } else { "amd64" }
     }
@@ -73,14 +78,23 @@ pub struct Offering {
     pub on_demand_usd_per_hour: Option<f64>,
 }
 
+/// With no pattern, any name will do.
+pub fn allows(patterns: &[String], name: &str) -> bool {
+    patterns.is_empty() || patterns.iter().any(|pattern| WildMatch::new_case_insensitive(pattern).matches(name))
+}
+
 impl Offering {
-    pub(crate) fn fits(&self, spec: &JobSpec) -> bool {
+    pub fn fits(&self, spec: &JobSpec) -> bool {
         let architecture = spec.architecture.is_none_or(|wanted| wanted == self.architecture);
-        architecture && self.cpus >= spec.cpus && self.memory_for(spec) >= spec.memory && self.has_gpus_for(spec)
+        let has_room = self.cpus >= spec.cpus && self.memory_for(spec) >= spec.memory && self.has_gpus_for(spec);
+        architecture
+            && has_room
+            && allows(&spec.instance_types, &self.pool.instance_type)
+            && allows(&spec.zones, &self.pool.zone)
     }
 
     /// What is left for the job itself.
-    pub(super) fn memory_for(&self, spec: &JobSpec) -> Size {
+    pub fn memory_for(&self, spec: &JobSpec) -> Size {
         Size(self.memory.0.saturating_sub(spec.room_for_gpus(self.gpu_memory).0))
     }
 
@@ -200,6 +214,15 @@ impl Catalog {
             Some(offering.on_demand_usd_per_hour? * share + self.storage.volume_usd_per_hour(disk, Size(0)))
         };
         self.offerings.iter().filter(|offering| offering.fits(spec)).filter_map(price).min_by(f64::total_cmp)
+    }
+
+    /// The cheapest of each type comes first.
+    pub fn by_type(&self, each_once: bool) -> Vec<&Offering> {
+        let mut sorted: Vec<&Offering> = self.offerings.iter().collect();
+        let by_price = |a: &Offering, b: &Offering| a.rank(Market::Spot).total_cmp(&b.rank(Market::Spot));
+        sorted.sort_by(|a, b| a.pool.instance_type.cmp(&b.pool.instance_type).then_with(|| by_price(a, b)));
+        sorted.dedup_by(|a, b| each_once && a.pool.instance_type == b.pool.instance_type);
+        sorted
     }
 
     pub fn image_for(&self, offering: &Offering) -> Option<String> {

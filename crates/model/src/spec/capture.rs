@@ -4,7 +4,10 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{Invalid, JobSpec, invalid, validate_label, within};
-use crate::units::{Size, Span, words};
+use crate::{
+    lenient::words,
+    units::{Size, Span},
+};
 
 pub const MOST_GPUS: u32 = 64;
 /// Where a cooperative job keeps its state.

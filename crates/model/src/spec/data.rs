@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::{Serialize, Serializer};
 
 use super::secret_name;
-use crate::units::{Size, deserialize_from_str};
+use crate::{lenient::deserialize_from_str, units::Size};
 
 /// In a transfer's place in S3, it stands for the task's index.
 pub const INDEX: &str = "{index}";

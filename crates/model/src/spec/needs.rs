@@ -11,7 +11,7 @@ use crate::{
 
 const MOST_PLACES: usize = 32;
 /// The sandbox's own.
-const RESERVED: [&str; 4] = ["/proc", "/sys", "/dev", "/.afloat"];
+pub(super) const RESERVED: [&str; 4] = ["/proc", "/sys", "/dev", "/.afloat"];
 
 pub fn secret_name(typed: &str) -> Result<String, Invalid> {
     let name = typed.trim();

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Invalid, JobSpec, invalid, validate_string, within};
+use super::{Invalid, JobSpec, invalid, validation::validate_string, within};
 use crate::units::Span;
 
 const MOST_NODES: u32 = 64;

@@ -145,8 +145,7 @@ impl Step<'_> {
         let Some(limit) = self.view.spec.time_limit.filter(|_| is_running) else { return };
         let left = limit.0.as_secs_f64() - self.progress();
         if left <= 0.0 {
-            // The code that `timeout` gives.
-            self.fail(Some(124), format!("The job has run for its time limit of {limit} (--time-limit)."));
+            self.fail(Some(super::TIMED_OUT), format!("The job has run for its time limit of {limit} (--time-limit)."));
         }
         self.wake_in(left);
     }

@@ -2,6 +2,7 @@
 
 mod acquire;
 mod commands;
+mod ending;
 mod facts;
 mod market;
 mod observe;
@@ -29,6 +30,9 @@ use crate::{
     spec::JobSpec,
     volume::Volume,
 };
+
+/// The exit code of a task that has reached its time limit. It is the one that `timeout` gives.
+pub const TIMED_OUT: i32 = 124;
 
 /// Every row that a decision about one task reads or writes.
 #[derive(Clone, Debug, PartialEq)]
