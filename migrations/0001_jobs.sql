@@ -131,7 +131,8 @@ create table task (
     due_at timestamptz,
     lease_until timestamptz not null default '-infinity',
     unique (job_id, index)
-);
+-- A record is rewritten at every decision, and is not worth compressing.
+) with (toast_tuple_target = 8000);
 create index task_due on task (due_at) where due_at is not null;
 create index task_waiting on task (job_id, index) where state = 'queued' and not admitted;
 
@@ -171,7 +172,7 @@ create table host (
     assignment_version bigint not null default 0,
     due_at timestamptz,
     lease_until timestamptz not null default '-infinity'
-) with (fillfactor = 50);
+) with (fillfactor = 50, toast_tuple_target = 8000);
 create index host_due on host (due_at) where due_at is not null;
 create index host_present on host (serial) where not gone;
 create index host_by_instance on host (instance_id) where not gone;
@@ -212,6 +213,7 @@ create table host_news (
     due_at timestamptz default now() + interval '2 seconds',
     lease_until timestamptz not null default '-infinity'
 );
+create index host_news_due on host_news (due_at);
 
 -- Agents' and CRIU's own logs, which must outlive their hosts.
 create table host_log (

@@ -27,7 +27,7 @@ pub struct App {
     pub catalog: RwLock<Arc<Catalog>>,
     pub metrics: Metrics,
     pub wakeups: Wakeups,
-    /// Decisions wait for one another's locks, and must leave connections for heartbeats and users.
+    /// For those that requests bring. Decisions wait for one another's locks, and must leave connections for heartbeats and users.
     pub decisions: Semaphore,
     pub sweep_now: Notify,
     pub stopping: CancellationToken,

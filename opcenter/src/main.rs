@@ -37,6 +37,10 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::config::Config;
 
+/// Under a large fleet, the system's allocator takes a quarter of opcenter's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 #[command(version, about)]
 struct Cli {

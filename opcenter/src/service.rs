@@ -26,7 +26,7 @@ use tracing::{info, warn};
 
 use crate::{
     api, app::App, cloud::Cloud, config::Config, db, metrics::Metrics, reconcile, stores::Stores, tls::Tls,
-    wakeups::Wakeups,
+    transitions, wakeups::Wakeups,
 };
 
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7070);
@@ -112,7 +112,7 @@ impl Service {
             switchboard: Default::default(),
             metrics: Metrics::new(),
             wakeups: Wakeups::default(),
-            decisions: tokio::sync::Semaphore::new(db::CONNECTIONS as usize / 2),
+            decisions: tokio::sync::Semaphore::new(transitions::TURNS),
             sweep_now: Default::default(),
             stopping: Default::default(),
         });

@@ -31,8 +31,16 @@ pub enum Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// How many requests can have tasks decide at once.
+pub const TURNS: usize = 6;
+
 pub async fn step_task(app: &App, id: &TaskId, input: Input<'_>) -> Result<Task> {
     let _turn = app.decisions.acquire().await;
+    step_task_now(app, id, input).await
+}
+
+/// For a caller that has a turn, or a limit of its own.
+pub async fn step_task_now(app: &App, id: &TaskId, input: Input<'_>) -> Result<Task> {
     let mut tx = app.pool.begin().await?;
     if !db::tasks::lock(&mut tx, id).await? {
         return Err(Error::NotFound(format!("task {id}")));
@@ -55,9 +63,9 @@ impl Decision {
 }
 
 async fn decide(app: &App, tx: &mut PgConnection, id: &TaskId, input: Input<'_>) -> Result<Decision> {
-    let (before, catalog, mut openings) = (db::tasks::load(tx, id).await?, app.catalog(), None);
+    let ((before, mut clock), catalog, mut openings) = (db::tasks::load(tx, id).await?, app.catalog(), None);
     loop {
-        let (mut after, clock) = (before.clone(), db::deployment::clock(&mut *tx).await?);
+        let mut after = before.clone();
         let context = Context {
             clock,
             policy: &app.config.policy,
@@ -71,7 +79,11 @@ async fn decide(app: &App, tx: &mut PgConnection, id: &TaskId, input: Input<'_>)
             return Ok(Decision(after.task, effects));
         }
         openings = Some(match openings {
-            None => find_openings(tx, &before).await?,
+            None => {
+                let found = find_openings(tx, &before).await?;
+                clock = db::deployment::clock(&mut *tx).await?;
+                found
+            }
             Some(known) => Openings { census: Some(take_census(tx, &before).await?), ..known },
         });
     }
@@ -134,8 +146,13 @@ pub async fn change_host<T>(
     let (result, due_at) = change(&mut host, db::deployment::clock(&mut *tx).await?);
     let has_news = db::hosts::save(&mut tx, &before, &host, due_at).await?;
     tx.commit().await?;
-    if has_news && let Err(error) = tell_tasks(app, id).await {
-        warn!("the tasks of host {id} will hear of its change later: {error}");
+    if has_news {
+        // In a rush, news queue up in the order in which they came, and those of one host are told together.
+        let told = match app.decisions.try_acquire() {
+            Ok(_turn) => tell_tasks(app, id).await,
+            Err(_) => db::hosts::hand_over_news(&app.pool, id).await.map_err(Error::from),
+        };
+        told.unwrap_or_else(|error| warn!("the tasks of host {id} will hear of its change later: {error}"));
     }
     Ok(result)
 }
@@ -144,7 +161,7 @@ pub async fn change_host<T>(
 pub async fn tell_tasks(app: &App, host: &HostId) -> Result<()> {
     let Some((version, tasks)) = db::hosts::news(&app.pool, host).await? else { return Ok(()) };
     for task in &tasks {
-        step_task(app, task, Input::Tick).await?;
+        step_task_now(app, task, Input::Tick).await?;
     }
     Ok(db::hosts::forget_news(&app.pool, host, &version).await?)
 }

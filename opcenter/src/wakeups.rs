@@ -50,9 +50,9 @@ impl Wakeups {
 }
 
 impl Subscription<'_> {
-    /// Returns when it is worth looking again, and after `most` at the latest.
-    pub async fn wait(&mut self, most: Duration) {
-        let _ = tokio::time::timeout(most, self.changes.changed()).await;
+    /// Returns when it is worth looking again, and after `most` at the latest. False if that time is up.
+    pub async fn wait(&mut self, most: Duration) -> bool {
+        tokio::time::timeout(most, self.changes.changed()).await.is_ok()
     }
 }
 

@@ -15,7 +15,10 @@ use std::{
     net::Ipv4Addr,
     os::unix::fs::DirBuilderExt,
     path::PathBuf,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -63,6 +66,8 @@ struct Agent {
     addresses: Mutex<BTreeMap<AttemptId, Ipv4Addr>>,
     /// Samples that are yet to be sent.
     usage: Mutex<Vec<UsageSample>>,
+    /// Since the last report, an attempt has run while it was young.
+    has_young_job: AtomicBool,
     logs: Mutex<Vec<LogLines>>,
     report_now: Notify,
     logging: Logging,
@@ -90,6 +95,7 @@ pub async fn run(config: BootConfig, logging: Logging) -> Result<()> {
         outbox: Mutex::default(),
         addresses: Mutex::default(),
         usage: Mutex::default(),
+        has_young_job: false.into(),
         logs: Mutex::default(),
         report_now: Notify::new(),
         logging,
@@ -276,7 +282,7 @@ impl Agent {
             lease.extend(sent_at + granted.0).unwrap_or_else(|error| warn!("cannot extend the lease: {error:#}"));
         }
         // Young jobs are sampled often, and someone may be watching.
-        if report.usage.is_empty() && report.journals.is_empty() { receipt.next.0 } else { receipt.next.0.min(BRISK) }
+        if self.has_young_job.swap(false, Ordering::Relaxed) { receipt.next.0.min(BRISK) } else { receipt.next.0 }
     }
 
     fn acknowledge(&self, sent: &Journal) {

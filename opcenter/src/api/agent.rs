@@ -22,10 +22,9 @@ use axum::{
 use serde::Deserialize;
 
 use super::{
-    AppState, Result,
-    auth::Agent,
+    AppState, LONG_POLL, Result,
+    auth::{Agent, Heartbeat},
     extract::{Body, Path, Query, read_body},
-    long_poll,
     problem::ApiError,
 };
 use crate::{
@@ -72,15 +71,19 @@ async fn assignment(
     Agent(host): Agent,
     Query(query): Query<AssignmentQuery>,
 ) -> Result<Json<Option<Assignment>>> {
-    let look = || async { Ok(db::assignments::version(&app.pool, &host.id).await?) };
-    let version = long_poll(&app, host.id.as_str(), look, |version| Some(*version) != query.known).await?;
-    if Some(version) == query.known {
-        return Ok(Json(None));
+    let mut changes = app.wakeups.subscribe(host.id.as_str());
+    if query.known.is_some() && query.known == Some(db::assignments::version(&app.pool, &host.id).await?) {
+        // A change whose notification is lost is found by the next request.
+        let has_changed = app.stopping.run_until_cancelled(changes.wait(LONG_POLL)).await;
+        if has_changed != Some(true) {
+            return Ok(Json(None));
+        }
     }
-    Ok(Json(Some(db::assignments::read(&app.pool, &host.id, &app.config).await?)))
+    let assignment = db::assignments::read(&app.pool, &host.id, &app.config).await?;
+    Ok(Json(Some(assignment).filter(|it| Some(it.version) != query.known)))
 }
 
-async fn report(State(app): AppState, Agent(host): Agent, Body(report): Body<Report>) -> Result<Json<Receipt>> {
+async fn report(State(app): AppState, Heartbeat(host): Heartbeat, Body(report): Body<Report>) -> Result<Json<Receipt>> {
     Ok(Json(agents::take_report(&app, &host, &report).await?))
 }
 

@@ -21,6 +21,9 @@ pub struct Admin(pub Caller);
 
 pub struct Agent(pub Host);
 
+/// An agent whose request counts as a heartbeat.
+pub struct Heartbeat(pub Host);
+
 #[derive(Clone)]
 pub enum Credential {
     Token(String),
@@ -124,5 +127,16 @@ impl FromRequestParts<Arc<App>> for Agent {
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
         db::hosts::by_credential(&app.pool, bearer(&parts.headers)?).await?.map(Self).ok_or_else(unknown_token)
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Heartbeat {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
+        match db::hosts::heartbeat(&app.pool, bearer(&parts.headers)?).await? {
+            Some(host) => Ok(Self(host)),
+            None => Agent::from_request_parts(parts, app).await.map(|agent| Self(agent.0)),
+        }
     }
 }

@@ -184,7 +184,7 @@ async fn long_poll<T, F: Future<Output = Result<T>>>(
             return Ok(seen);
         }
         tokio::select! {
-            () = changes.wait(deadline - Instant::now()) => {}
+            _ = changes.wait(deadline - Instant::now()) => {}
             () = app.stopping.cancelled() => return Ok(seen),
         }
     }

@@ -31,10 +31,10 @@ pub async fn save(db: &mut PgConnection, before: &TaskView, after: &TaskView) ->
     }
     let query = sqlx::query(
         "with vacated as (
-             update berth set left_at = clock_timestamp() where task_id = $1 and left_at is null and host_id <> all($2)
+             update berth set left_at = clock_timestamp() where task_id = $1 and left_at is null and host_id <> all((select $2)::text[])
              returning host_id, cpus, memory, disk, gpus
          ), taken as (
-             insert into berth select $1, unnest($2), $3, round($4::numeric, 9), $5, $6, $7 on conflict (task_id, host_id)
+             insert into berth select $1, unnest((select $2)::text[]), $3, round($4::numeric, 9), $5, $6, $7 on conflict (task_id, host_id)
              do update set left_at = null, cpus = excluded.cpus, memory = $5, disk = $6 where berth.left_at is not null
              returning host_id, -cpus, -memory, -disk, -gpus
          )

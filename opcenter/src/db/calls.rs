@@ -29,11 +29,6 @@ pub async fn place(db: &PgPool, host: &HostId, call: &Call) -> Result<()> {
     tx.commit().await
 }
 
-pub async fn of_host(db: &PgPool, host: &HostId) -> Result<Vec<Call>> {
-    let query = sqlx::query_scalar("select record from call where host_id = $1 and expires_at > now()");
-    Ok(query.bind(host.as_str()).fetch_all(db).await?.into_iter().map(|call: Json<Call>| call.0).collect())
-}
-
 pub async fn forget(db: &PgPool, id: &str) -> Result<()> {
     sqlx::query("delete from call where id = $1").bind(id).execute(db).await.map(drop)
 }

@@ -8,21 +8,26 @@ use afloat_model::{
 };
 use sqlx::{AssertSqlSafe, FromRow, PgConnection, PgPool, Result, types::Json};
 
+/// It takes the job's id, and the [`latest`] of its charges.
+pub const RECORD: &str = "
+    insert into charge select $1, key, kind, quantity, usd_per_hour, began_at, ended_at
+    from jsonb_to_recordset($2)
+        as new (key text, kind text, quantity float8, usd_per_hour float8, began_at timestamptz, ended_at timestamptz)
+    on conflict (job_id, key) do update
+    set quantity = excluded.quantity, usd_per_hour = excluded.usd_per_hour, ended_at = excluded.ended_at
+    where (charge.usd_per_hour, charge.ended_at) is distinct from (excluded.usd_per_hour, excluded.ended_at)";
+
+/// Of two with one key, the later stands.
+pub fn latest(charges: &[Charge]) -> Json<Vec<&Charge>> {
+    let by_key: HashMap<&str, &Charge> = charges.iter().map(|charge| (charge.key.as_str(), charge)).collect();
+    Json(by_key.into_values().collect())
+}
+
 pub async fn record(db: &mut PgConnection, job: &JobId, charges: &[Charge]) -> Result<()> {
     if charges.is_empty() {
         return Ok(());
     }
-    // Of two with one key, the later stands.
-    let charges: HashMap<&str, &Charge> = charges.iter().map(|charge| (charge.key.as_str(), charge)).collect();
-    let query = sqlx::query(
- "insert into charge select $1, key, kind, quantity, usd_per_hour, began_at, ended_at
-         from jsonb_to_recordset($2)
-             as new (key text, kind text, quantity float8, usd_per_hour float8, began_at timestamptz, ended_at timestamptz)
-         on conflict (job_id, key) do update
-         set quantity = excluded.quantity, usd_per_hour = excluded.usd_per_hour, ended_at = excluded.ended_at
-         where (charge.usd_per_hour, charge.ended_at) is distinct from (excluded.usd_per_hour, excluded.ended_at)",
-    );
-    query.bind(job.as_str()).bind(Json(charges.values().collect::<Vec<_>>())).execute(db).await.map(drop)
+    sqlx::query(RECORD).bind(job.as_str()).bind(latest(charges)).execute(db).await.map(drop)
 }
 
 /// The columns of [`Sums`], over charges that each have their `seconds` and `priced`.

@@ -1,7 +1,9 @@
 //! The deployment's identity, and its record of its own outages.
 
+use std::sync::LazyLock;
+
 use afloat_model::policy::Clock;
-use sqlx::{PgExecutor, Result};
+use sqlx::{AssertSqlSafe, PgExecutor, Result};
 
 /// A longer silence of all replicas is an outage.
 const OUTAGE_SECONDS: f64 = 3.0;
@@ -10,13 +12,17 @@ pub async fn id(db: impl PgExecutor<'_>) -> Result<String> {
     sqlx::query_scalar("select id from deployment").fetch_one(db).await
 }
 
+/// A subquery, with the fields of a [`Clock`] for its columns.
+pub static CLOCK: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "(select now, case when date_part('epoch', now - last_seen) > {OUTAGE_SECONDS} then now else awake_since end as awake_since
+          from deployment, clock_timestamp() as now limit 1) as clock"
+    )
+});
+
 /// Call after taking locks, so that times rise in the order of commits.
 pub async fn clock(db: impl PgExecutor<'_>) -> Result<Clock> {
-    let query = sqlx::query_as(
-        "select at, case when extract(epoch from at - last_seen) > $1 then at else awake_since end
-         from deployment, clock_timestamp() as at",
-    );
-    let (now, awake_since) = query.bind(OUTAGE_SECONDS).fetch_one(db).await?;
+    let (now, awake_since) = sqlx::query_as(AssertSqlSafe(format!("select * from {}", *CLOCK))).fetch_one(db).await?;
     Ok(Clock { now, awake_since })
 }
 

@@ -6,10 +6,9 @@ use afloat_model::{
     event::{Event, NewEvent},
     ids::JobId,
 };
-use serde_json::json;
 use sqlx::{PgConnection, PgPool, Result, types::Json};
 
-use super::Window;
+use super::{Window, job_news::JobNews};
 
 pub async fn append(
     db: &mut PgConnection,
@@ -18,24 +17,8 @@ pub async fn append(
     events: &[NewEvent],
     at: Time,
 ) -> Result<()> {
-    if events.is_empty() {
-        return Ok(());
-    }
-    let row = |event: &NewEvent| {
-        let NewEvent { kind, message, host_id, actor, data } = event;
-        json!({"kind": kind.as_str(), "severity": kind.severity(), "message": message, "host_id": host_id, "actor": actor, "data": data})
-    };
-    let query = sqlx::query(
-        "with numbered as (
-             update job_status set last_event = last_event + jsonb_array_length($4) where job_id = $1
-             returning last_event - jsonb_array_length($4) as before
-         )
-         insert into event select $1, before + place, $2, new ->> 'kind', new ->> 'severity', new ->> 'message', $3,
-             new ->> 'host_id', new ->> 'actor', new -> 'data'
-         from numbered, jsonb_array_elements($4) with ordinality as events (new, place)",
-    );
-    let query = query.bind(job.as_str()).bind(at).bind(task.map(|index| index as i32));
-    query.bind(Json(events.iter().map(row).collect::<Vec<_>>())).execute(db).await.map(drop)
+    let events = events.iter().map(|event| (task, event)).collect();
+    JobNews { events, ..JobNews::default() }.save(db, job, Some(at)).await
 }
 
 /// With `task`, only that one's and those of the job as a whole.

@@ -13,12 +13,14 @@ use sqlx::{PgConnection, PgExecutor, PgPool, Result, types::Json};
 use super::{Window, assignments, charges, folded, work::Table};
 use crate::{
     secret::{self, digest},
-    wakeups::notify,
+    wakeups::{CHANNEL, notify},
 };
 
 /// In the order of their ids, which is the one that all must lock them in.
 pub async fn lock_all(db: &mut PgConnection, ids: &[&str]) -> Result<Vec<Host>> {
-    let query = sqlx::query_scalar("select record from host where id = any($1) order by id for no key update");
+    // The subquery has the plan made once, and not for each length of the list.
+    let query =
+        sqlx::query_scalar("select record from host where id = any((select $1)::text[]) order by id for no key update");
     Ok(query.bind(ids).fetch_all(db).await?.into_iter().map(|host: Json<Host>| host.0).collect())
 }
 
@@ -56,9 +58,10 @@ pub async fn save(db: &mut PgConnection, before: &Host, host: &Host, due_at: Opt
     if let Some(job) = host.owner.job().filter(|_| cost::of_host(host) != cost::of_host(before)) {
         charges::record(db, &job, &cost::of_host(host)).await?;
     }
-    let news = sqlx::query("insert into host_news (id) values ($1) on conflict (id) do update set version = default");
-    news.bind(host.id.as_str()).execute(&mut *db).await?;
-    notify(db, &[Table::Host.name()]).await.map(|()| true)
+    let news = sqlx::query(
+        "insert into host_news (id) values ($1) on conflict (id) do update set version = default returning pg_notify($2, $3)",
+    );
+    news.bind(host.id.as_str()).bind(CHANNEL).bind(Table::Host.name()).execute(db).await.map(|_| true)
 }
 
 /// The news that a host's tasks have yet to hear, if there is any, and who they are.
@@ -69,6 +72,13 @@ pub async fn news(db: &PgPool, id: &HostId) -> Result<Option<(String, Vec<TaskId
     );
     let found: Option<(String, Vec<String>)> = query.bind(id.as_str()).fetch_optional(db).await?;
     Ok(found.map(|(version, tasks)| (version, tasks.into_iter().map(TaskId).collect())))
+}
+
+/// To whichever replica has time.
+pub async fn hand_over_news(db: &PgPool, id: &HostId) -> Result<()> {
+    let query =
+        sqlx::query("update host_news set due_at = least(due_at, now()) where id = $1 returning pg_notify($2, $3)");
+    query.bind(id.as_str()).bind(CHANNEL).bind(Table::HostNews.name()).execute(db).await.map(drop)
 }
 
 /// Unless there is newer.
@@ -112,13 +122,15 @@ pub async fn by_credential(db: &PgPool, credential: &str) -> Result<Option<Host>
     Ok(query.bind(digest(credential)).fetch_optional(db).await?.map(|host: Json<Host>| host.0))
 }
 
-/// False for a host that has been given up on, whose lease must now run out. It takes no task's lock.
-pub async fn heartbeat(db: &PgPool, id: &HostId) -> Result<bool> {
-    let query = sqlx::query(
+/// None also for a host that has been given up on, whose lease must now run out. It takes no task's lock.
+/// Only one that renews a lease waits for the disk: after a crash, every host gets a fresh allowance.
+pub async fn heartbeat(db: &PgPool, credential: &str) -> Result<Option<Host>> {
+    let query = sqlx::query_scalar(
         "update host set record = jsonb_set(record, '{last_heartbeat}', to_jsonb(clock_timestamp()))
-         where id = $1 and not gone and record ->> 'release' is null",
+         where credential_sha256 = $1 and not gone and record ->> 'release' is null
+         returning record, case when not is_joined then set_config('synchronous_commit', 'off', true) end",
     );
-    Ok(query.bind(id.as_str()).execute(db).await?.rows_affected() == 1)
+    Ok(query.bind(digest(credential)).fetch_optional(db).await?.map(|host: Json<Host>| host.0))
 }
 
 /// What a sweep needs to know of a rented host.

@@ -10,6 +10,7 @@ pub mod deployment;
 pub mod events;
 pub mod evidence;
 pub mod hosts;
+mod job_news;
 pub mod jobs;
 pub mod output;
 pub mod pools;
@@ -33,7 +34,7 @@ use sqlx::{
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 
-pub const CONNECTIONS: u32 = 16;
+const CONNECTIONS: u32 = 20;
 
 pub async fn connect_to(url: &str) -> Result<PgPool> {
     connect(url.parse().context("DATABASE_URL is not a Postgres address")?).await
@@ -47,6 +48,8 @@ pub async fn connect(options: PgConnectOptions) -> Result<PgPool> {
         ("client_min_messages", "warning"),
         // Compiling a query takes longer than any of ours runs.
         ("jit", "off"),
+        // A plan is kept, and one that was made for a small table would go on reading all of it once it has grown.
+        ("enable_seqscan", "off"),
     ]);
     let mut connection = PgConnection::connect_with(&options).await.context("cannot connect to Postgres")?;
     sqlx::migrate!("../migrations").run(&mut connection).await.context("cannot migrate the database")?;

@@ -6,17 +6,19 @@ use afloat_model::{
     group::Group,
     host::Host,
     ids::{JobId, TaskId},
+    policy::Clock,
     protocol::StoreLocation,
     spec::JobSpec,
     task::{Attempt, Effects, JobOrder, JobState, Task, TaskView},
 };
-use sqlx::{FromRow, PgConnection, PgExecutor, PgPool, Result, types::Json};
+use sqlx::{AssertSqlSafe, FromRow, PgConnection, PgExecutor, PgPool, Result, types::Json};
 
 use super::{
-    assignments, berths, charges, events, hosts, output, tallies, task_lists, volumes,
+    assignments, berths, charges, deployment, hosts,
+    job_news::JobNews,
+    output, task_lists, volumes,
     work::{HORIZON, Table},
 };
-use crate::wakeups::notify;
 
 /// None also for one to which nothing has happened yet.
 pub async fn get(db: impl PgExecutor<'_>, id: &TaskId) -> Result<Option<Task>> {
@@ -34,7 +36,7 @@ pub async fn lock(db: &mut PgConnection, id: &TaskId) -> Result<bool> {
 }
 
 /// The task must be locked already: a statement that waited for the lock would read the other tables as they were before.
-pub async fn load(db: &mut PgConnection, id: &TaskId) -> Result<TaskView> {
+pub async fn load(db: &mut PgConnection, id: &TaskId) -> Result<(TaskView, Clock)> {
     #[derive(FromRow)]
     struct Row {
         spec: Json<JobSpec>,
@@ -50,9 +52,11 @@ pub async fn load(db: &mut PgConnection, id: &TaskId) -> Result<TaskView> {
         stderr_len: i64,
         attempt: Option<Json<Attempt>>,
         checkpoints: Vec<Json<Checkpoint>>,
+        now: Time,
+        awake_since: Time,
     }
-    let query = sqlx::query_as(
-        "select job.spec, job_id, index, to_jsonb(task.state) as state, admitted, task.record, stdout_len, stderr_len,
+    let query = sqlx::query_as(AssertSqlSafe(format!(
+        "select clock.*, job.spec, job_id, index, to_jsonb(task.state) as state, admitted, task.record, stdout_len, stderr_len,
              (select tally -> 'order' from job_status where job_id = job.id) as job_order,
              (select record from job_group where job_id = job.id) as ranks,
              array(
@@ -61,8 +65,9 @@ pub async fn load(db: &mut PgConnection, id: &TaskId) -> Result<TaskView> {
              ) as hosts,
              (select record from attempt where task_id = task.id and live) as attempt,
              array(select record from checkpoint where task_id = task.id and kept order by number) as checkpoints
-         from task join job on job.id = job_id where task.id = $1",
-    );
+         from task join job on job.id = job_id, {} where task.id = $1",
+        *deployment::CLOCK
+    )));
     let row: Row = query.bind(id.as_str()).fetch_one(&mut *db).await?;
     let untouched = || Task::untouched(JobId(row.job_id), row.index as u32, row.state.0);
     let task = Task { admitted: row.admitted, ..row.record.map_or_else(untouched, |task| task.0) };
@@ -70,7 +75,7 @@ pub async fn load(db: &mut PgConnection, id: &TaskId) -> Result<TaskView> {
         Some(id) => volumes::lock(db, id).await?,
         None => None,
     };
-    Ok(TaskView {
+    let view = TaskView {
         spec: row.spec.0,
         job_order: row.job_order.and_then(|order| order.0),
         group: row.ranks.map(|group| group.0),
@@ -80,7 +85,8 @@ pub async fn load(db: &mut PgConnection, id: &TaskId) -> Result<TaskView> {
         volume,
         checkpoints: row.checkpoints.into_iter().map(|checkpoint| checkpoint.0).collect(),
         output: OutputPosition { stdout: row.stdout_len as u64, stderr: row.stderr_len as u64 },
-    })
+    };
+    Ok((view, Clock { now: row.now, awake_since: row.awake_since }))
 }
 
 pub async fn save(
@@ -93,15 +99,12 @@ pub async fn save(
     let task = &after.task;
     let due_at =
         if before != after && save_hosts(db, before, after, effects, now).await? { Some(now) } else { effects.due_at };
-    // Any decision does the work that a claim was for.
-    let query = sqlx::query(
-        "update task set record = $2, state = $3, admitted = $4, due_at = $5, lease_until = default where id = $1",
-    );
-    let query = query.bind(task.id.as_str()).bind(Json(task)).bind(task.state.to_string()).bind(task.admitted);
-    query.bind(due_at).execute(&mut *db).await?;
     if before == after {
-        return Ok(());
+        // Any decision does the work that a claim was for.
+        let query = sqlx::query("update task set due_at = $2, lease_until = default where id = $1");
+        return query.bind(task.id.as_str()).bind(due_at).execute(db).await.map(drop);
     }
+    save_records(db, before, after, effects, due_at).await?;
 
     let group = after.group.as_ref().filter(|_| before.group != after.group);
     if let Some(group) = group {
@@ -112,48 +115,55 @@ pub async fn save(
     if let Some(volume) = after.volume.as_ref().filter(|_| before.volume != after.volume) {
         volumes::save(db, volume, Some(now)).await?;
     }
-    for checkpoint in after.checkpoints.iter().filter(|checkpoint| !before.checkpoints.contains(checkpoint)) {
-        let query = sqlx::query(
-            "insert into checkpoint values ($1, $2, $3) on conflict (task_id, number) do update set record = $3",
-        );
-        query
-            .bind(task.id.as_str())
-            .bind(checkpoint.info.id.number as i32)
-            .bind(Json(checkpoint))
-            .execute(&mut *db)
-            .await?;
-    }
-    // The ended one first: the index allows one live attempt.
-    for attempt in
-        effects.ended_attempt.iter().chain(after.attempt.as_ref().filter(|_| before.attempt != after.attempt))
-    {
-        let query = sqlx::query(
-            "insert into attempt values ($1, $2, $3, $4) on conflict (task_id, generation) do update set record = $4",
-        );
-        let query = query.bind(task.id.as_str()).bind(attempt.generation as i32).bind(attempt.host_id.as_str());
-        query.bind(Json(attempt)).execute(&mut *db).await?;
-    }
     if let Some(position) = effects.roll_back_output {
         output::roll_back(db, &task.id, position).await?;
     }
     if effects.purge_store {
         sqlx::query("insert into store_purge (id) values ($1)").bind(task.id.as_str()).execute(&mut *db).await?;
     }
-    charges::record(db, &task.job_id, &effects.charges).await?;
 
     // Last of all, since every task of the job needs this one row.
     let counted = |task: &Task| {
         (task.state, task.admitted, task.floats, task.lost_work_seconds, task.started_at, task.outcome.is_some())
     };
-    let mut ending = None;
-    if counted(&before.task) != counted(task) {
-        ending = tallies::change(db, &task.job_id, |tally| tally.note(&before.task, task, now)).await?;
-    }
-    events::append(db, &task.job_id, Some(task.index), &effects.events, now).await?;
-    events::append(db, &task.job_id, None, &[&effects.job_events, ending.as_slice()].concat(), now).await?;
     let is_due_soon = group.is_some() || due_at.is_some_and(|due| due < now + HORIZON);
     let topics = [Some(task.job_id.as_str()), is_due_soon.then_some(Table::Task.name())];
-    notify(db, &topics.into_iter().flatten().collect::<Vec<_>>()).await
+    let mut news = JobNews { topics: topics.into_iter().flatten().collect(), ..JobNews::default() };
+    let mut ending = None;
+    if counted(&before.task) != counted(task) {
+        ending = news.change_tally(db, &task.job_id, |tally| tally.note(&before.task, task, now)).await?;
+    }
+    news.events.extend(effects.events.iter().map(|event| (Some(task.index), event)));
+    news.events.extend(effects.job_events.iter().chain(&ending).map(|event| (None, event)));
+    news.save(db, &task.job_id, Some(now)).await
+}
+
+/// In one statement, since a round trip costs more than any of these writes.
+async fn save_records(
+    db: &mut PgConnection,
+    before: &TaskView,
+    after: &TaskView,
+    effects: &Effects,
+    due_at: Option<Time>,
+) -> Result<()> {
+    let query = sqlx::query(AssertSqlSafe(format!(
+        "with charged as ({}), checkpoints as (
+             insert into checkpoint select $3, (new ->> 'number')::int, new from jsonb_array_elements($4) as new
+             on conflict (task_id, number) do update set record = excluded.record
+         ), attempts as (
+             insert into attempt select $3, (new ->> 'generation')::int, new ->> 'host_id', new from jsonb_array_elements($5) as new
+             on conflict (task_id, generation) do update set record = excluded.record
+         )
+         update task set record = $6, state = $7, admitted = $8, due_at = $9, lease_until = default where id = $3",
+        charges::RECORD
+    )));
+    let checkpoints: Vec<_> = after.checkpoints.iter().filter(|it| !before.checkpoints.contains(it)).collect();
+    // The ended one first: the index allows one live attempt.
+    let live = after.attempt.as_ref().filter(|_| before.attempt != after.attempt);
+    let (attempts, task) = (Vec::from_iter(effects.ended_attempt.iter().chain(live)), &after.task);
+    let query = query.bind(task.job_id.as_str()).bind(charges::latest(&effects.charges)).bind(task.id.as_str());
+    let query = query.bind(Json(checkpoints)).bind(Json(attempts)).bind(Json(task));
+    query.bind(task.state.to_string()).bind(task.admitted).bind(due_at).execute(db).await.map(drop)
 }
 
 /// True if a host has changed since the decision read it. Whoever changed it could not yet know of a new tenant.

@@ -10,7 +10,7 @@ use sqlx::{PgPool, Result, types::Json};
 
 const POINTS: f64 = 500.0;
 
-/// Only those of attempts that are this host's own.
+/// Only those of attempts that are this host's own. They are not worth waiting for the disk.
 pub async fn record(db: &PgPool, from: &HostId, samples: &[UsageSample]) -> Result<()> {
     if samples.is_empty() {
         return Ok(());
@@ -21,7 +21,7 @@ pub async fn record(db: &PgPool, from: &HostId, samples: &[UsageSample]) -> Resu
          from jsonb_to_recordset($2) as sample (attempt jsonb, at timestamptz, cpus float8, memory_bytes bigint, gpu jsonb),
              lateral (select attempt ->> 'task_id', (attempt ->> 'generation')::bigint) as id (of_task, of_generation)
          where $1 = (select host_id from attempt where task_id = of_task and generation = of_generation)
-         on conflict do nothing",
+         on conflict do nothing returning set_config('synchronous_commit', 'off', true)",
     );
     query.bind(from.as_str()).bind(Json(samples)).execute(db).await.map(drop)
 }

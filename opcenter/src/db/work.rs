@@ -35,14 +35,24 @@ impl Table {
     }
 }
 
-pub async fn claim(db: &PgPool, table: Table, most: usize) -> Result<Vec<String>> {
-    let query = sqlx::query_scalar(table.sql(
-        "update {table} set lease_until = now() + make_interval(secs => $1) where id = any(array(
-             select id from {table} where due_at <= now() and lease_until <= now()
-             order by due_at limit $2 for no key update skip locked
-         )) returning id",
+/// Also returns how long it is until another row can be claimed, or else [`HORIZON`].
+pub async fn claim(db: &PgPool, table: Table, most: usize) -> Result<(Vec<String>, Duration)> {
+    // The limit is in a subquery, so that the plan is made once and not for each value.
+    let query = sqlx::query_as(table.sql(
+        "with claimed as (
+             update {table} set lease_until = now() + make_interval(secs => $1) where id = any(array(
+                 select id from {table} where due_at <= now() and lease_until <= now()
+                 order by due_at limit (select $2) for no key update skip locked
+             )) returning id
+         )
+         select ids, case when cardinality(ids) < $2 then (
+             select date_part('epoch', min(greatest(due_at, lease_until)) - now()) from {table}
+             where due_at < now() + make_interval(secs => $3) and id <> all(ids)
+         ) end from (select array(table claimed) as ids) as own",
     ));
-    query.bind(LEASE.as_secs_f64()).bind(most as i64).fetch_all(db).await
+    let query = query.bind(LEASE.as_secs_f64()).bind(most as i64).bind(HORIZON.as_secs_f64());
+    let (ids, seconds): (Vec<String>, Option<f64>) = query.fetch_one(db).await?;
+    Ok((ids, seconds.map_or(HORIZON, |seconds| Duration::from_secs_f64(seconds.max(0.0)).min(HORIZON))))
 }
 
 /// Keeps others off the row for this long from now. Zero gives it up.
@@ -50,16 +60,6 @@ pub async fn hold(db: &PgPool, table: Table, id: &str, time: Duration) -> Result
     let query =
         sqlx::query(table.sql("update {table} set lease_until = now() + make_interval(secs => $2) where id = $1"));
     query.bind(id).bind(time.as_secs_f64()).execute(db).await.map(drop)
-}
-
-/// How long until a row can next be claimed, looking no further ahead than `horizon`.
-pub async fn next_due(db: &PgPool, table: Table, horizon: Duration) -> Result<Duration> {
-    let query = sqlx::query_scalar(table.sql(
-        "select extract(epoch from min(greatest(due_at, lease_until)) - now())::float8
-         from {table} where due_at < now() + make_interval(secs => $1)",
-    ));
-    let seconds: Option<f64> = query.bind(horizon.as_secs_f64()).fetch_one(db).await?;
-    Ok(seconds.map_or(horizon, |seconds| Duration::from_secs_f64(seconds.max(0.0)).min(horizon)))
 }
 
 /// How long the row that has waited longest for a replica has waited.

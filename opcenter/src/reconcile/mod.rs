@@ -31,12 +31,14 @@ fn concurrency(table: Table) -> usize {
     match table {
         Table::Host | Table::Volume => 64,
         Table::StorePurge => 8,
-        // These only use the database, and more would only wait for one another.
+        // These only use the database, and more would only wait for one another. They do not queue behind requests.
         Table::Task | Table::HostNews => 4,
     }
 }
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
+/// Keeps the sweep to a small share of the time, however large the fleet.
+const SWEEP_PAUSE_PER_HOST: Duration = Duration::from_millis(2);
 const PRICE_LIFE: Duration = Duration::from_secs(300);
 
 /// Each loop ends once the service stops, and its rows in progress are done.
@@ -55,8 +57,9 @@ pub fn start(app: &Arc<App>) -> JoinSet<()> {
     // A burst of notices brings the sweep forward, and never to more than ten times its pace.
     loops.spawn(every(period / 10, app, "sweep instances", move |app| async move {
         let swept = sweep::instances(app.clone()).await;
-        let _ = tokio::time::timeout(period * 9 / 10, app.sweep_now.notified()).await;
-        swept
+        let pause = (period * 9 / 10).max(SWEEP_PAUSE_PER_HOST * *swept.as_ref().unwrap_or(&0));
+        let _ = tokio::time::timeout(pause, app.sweep_now.notified()).await;
+        swept.map(drop)
     }));
     loops.spawn(every(period, app, "enforce budgets", budgets::enforce));
     loops.spawn(every(period * 4, app, "sweep volumes", sweep::volumes));
@@ -107,14 +110,12 @@ async fn dispatch(app: Arc<App>, table: Table) {
     let mut running = JoinSet::new();
     while !app.stopping.is_cancelled() {
         let claim = async {
-            for id in work::claim(&app.pool, table, concurrency(table) - running.len()).await? {
-                running.spawn(work_on(app.clone(), table, id));
-            }
-            if running.len() == concurrency(table) {
-                Ok(HORIZON)
-            } else {
-                work::next_due(&app.pool, table, HORIZON).await
-            }
+            let (ids, idle) = match concurrency(table) - running.len() {
+                0 => (Vec::new(), HORIZON),
+                room => work::claim(&app.pool, table, room).await?,
+            };
+            ids.into_iter().for_each(|id| drop(running.spawn(work_on(app.clone(), table, id))));
+            Ok::<_, sqlx::Error>(idle)
         };
         let idle = claim.await.unwrap_or_else(|error| {
             warn!("cannot claim {} rows: {error}", table.name());
@@ -123,7 +124,7 @@ async fn dispatch(app: Arc<App>, table: Table) {
         // A due row that could not be claimed is locked for a moment.
         let idle = idle.max(Duration::from_millis(5));
         tokio::select! {
-            () = due.wait(idle) => {}
+            _ = due.wait(idle) => {}
             () = app.stopping.cancelled() => {}
             Some(_) = running.join_next() => {}
         }
@@ -141,10 +142,10 @@ async fn work_on(app: Arc<App>, table: Table, id: String) {
             work::hold(&app.pool, table, &id, LEASE).await
         };
         tokio::select! {
-                    result = &mut work => break result,
-                    // A task is locked while it is worked on, and a renewal would only land after the work.
-        _ = renewal, if !matches!(table, Table::Task) => {}
-                }
+            result = &mut work => break result,
+            // A task is locked while it is worked on, and a renewal would only land after the work.
+            _ = renewal, if !matches!(table, Table::Task) => {}
+        }
     };
     let pause = result.unwrap_or_else(|error| {
         warn!("cannot reconcile {} {id}: {error:#}", table.name());
@@ -163,7 +164,7 @@ async fn reconcile(app: &App, table: Table, id: String) -> Result<Duration> {
         Table::Host => return calls::host(app, &HostId(id)).await,
         Table::HostNews => transitions::tell_tasks(app, &HostId(id)).await?,
         Table::Volume => return calls::volume(app, &VolumeId(id)).await,
-        Table::Task => drop(transitions::step_task(app, &TaskId(id), Input::Tick).await?),
+        Table::Task => drop(transitions::step_task_now(app, &TaskId(id), Input::Tick).await?),
         Table::StorePurge => {
             let task = TaskId(id);
             if let Some(location) = db::tasks::store_of(&app.pool, &task).await? {

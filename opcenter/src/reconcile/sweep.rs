@@ -28,7 +28,8 @@ fn is_stray(row: Option<&Option<String>>, id: &str) -> bool {
     row.is_none_or(|recorded| recorded.as_ref().is_some_and(|recorded| recorded != id))
 }
 
-pub async fn instances(app: Arc<App>) -> Result<()> {
+/// Returns how many there are.
+pub async fn instances(app: Arc<App>) -> Result<u32> {
     let visible_before = db::deployment::clock(&app.pool).await?.now - app.provider.pace().visibility;
     let before = db::hosts::rented(&app.pool).await?;
     let listing = bounded(&app, "list_instances", app.provider.instances()).await?;
@@ -60,7 +61,7 @@ pub async fn instances(app: Arc<App>) -> Result<()> {
             }
         }
     }
-    Ok(())
+    Ok(before.len() as u32)
 }
 
 pub async fn volumes(app: Arc<App>) -> Result<()> {

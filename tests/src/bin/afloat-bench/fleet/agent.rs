@@ -23,7 +23,6 @@ use tokio::{
 };
 
 const RETRY: Duration = Duration::from_millis(250);
-const BRISK: Duration = Duration::from_secs(2);
 const SAMPLE_EVERY: Duration = Duration::from_secs(30);
 /// Before the power goes, for the last checkpoint.
 const LEAD: Duration = Duration::from_secs(15);
@@ -185,7 +184,7 @@ impl Agent {
                         .entry(attempt.clone())
                         .and_modify(|attempt| attempt.acknowledged = skipped + facts.len());
                 }
-                if report.journals.is_empty() && report.usage.is_empty() { receipt.next.0 } else { BRISK }
+                receipt.next.0
             });
             let _ = timeout(pause, self.news.notified()).await;
         }
