@@ -62,6 +62,13 @@ impl Postgres {
         self.server.lock().as_ref().map(|server| Pid::from_raw(server.id() as i32))
     }
 
+    /// Such as `psql`, for this server.
+    pub fn client(&self, name: &str) -> Command {
+        let mut command = Command::new(tools::postgres_folder(None).expect("set-up installs Postgres").join(name));
+        command.arg("--dbname").arg(self.url());
+        command
+    }
+
     pub fn url(&self) -> String {
         format!("postgres://afloat@localhost/postgres?host={}", self.folder.path().display())
     }

@@ -1,9 +1,6 @@
 //! Samples a job's CPU and memory.
 
-use std::{
-    sync::atomic::Ordering,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use afloat_linux::cgroup::Cgroup;
 use afloat_model::protocol::{AttemptId, UsageSample};
@@ -15,8 +12,6 @@ use crate::mailbox::Mailbox;
 /// Samples thin out between these as the attempt ages, so that short and long jobs both get a useful number.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
 const LONGEST_PERIOD: Duration = Duration::from_secs(30);
-/// After this, samples come no faster than heartbeats do.
-const YOUTH: Duration = Duration::from_secs(600);
 /// In a longer outage of opcenter, the rest are dropped.
 const MOST_UNSENT: usize = 2000;
 
@@ -35,7 +30,6 @@ impl Meter {
     }
 
     pub fn look(&mut self, agent: &Agent, mailbox: &Mailbox) {
-        agent.has_young_job.fetch_or(self.began.elapsed() < YOUTH, Ordering::Relaxed);
         if self.cgroup.threads() == 0 {
             return;
         }

@@ -10,6 +10,7 @@ mod cooperative;
 mod crashes;
 mod data;
 mod deadlines;
+mod fixtures;
 mod float_cli;
 mod floats;
 mod gpus;
