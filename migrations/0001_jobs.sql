@@ -179,6 +179,7 @@ create index host_by_instance on host (instance_id) where not gone;
 create index host_by_time on host (created_at);
 create index host_by_job on host (job_id);
 create index host_by_owner on host (owner_kind, owner_name, serial) where not gone;
+create index host_idle on host (owner_kind, owner_name) where not gone and free_memory = memory;
 create index host_by_room on host (owner_kind, owner_name, free_cpus) where takes_tasks;
 
 -- A task's place on a host, from when it is promised. It stays as a record once the task has left.
@@ -301,7 +302,8 @@ create table known_cpu (
 );
 
 create table usage_sample (
-    task_id text not null references task,
+    -- Without a reference, whose check would lock the task under its host's heartbeat.
+    task_id text not null,
     at timestamptz not null,
     generation integer not null,
     cpus float8 not null,

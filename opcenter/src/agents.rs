@@ -72,14 +72,15 @@ pub async fn take_signals(app: &App, host: &HostId, signals: CloudSignals) -> Re
     change_host(app, host, |host, clock| (host.hear(signals), Some(clock.now))).await.map(drop)
 }
 
-/// `host` is as its heartbeat has left it.
 pub async fn take_report(app: &App, host: &Host, report: &Report) -> Result<Receipt> {
+    let lease = host.joined.as_ref().map(|joined| joined.lease);
+    let next = Span(lease.unwrap_or(app.config.policy.heartbeat_timeout).0 / HEARTBEATS_PER_TIMEOUT);
+    let is_wanted = db::hosts::heartbeat(&app.pool, &host.id, &report.usage).await?;
     if host.clone().hear(report.cloud) {
         take_signals(app, &host.id, report.cloud).await?;
     }
     // Before the facts, the last of which can have the host terminated.
     db::evidence::record(&app.pool, &host.id, &report.logs).await?;
-    db::usage::record(&app.pool, &host.id, &report.usage).await?;
     if !report.journals.is_empty() {
         // One turn for all. With a wait for each, the agent would give up half way in a rush, and send them all again.
         let _turn = app.decisions.acquire().await;
@@ -87,7 +88,5 @@ pub async fn take_report(app: &App, host: &Host, report: &Report) -> Result<Rece
             step_task_now(app, &journal.attempt.task_id, Input::Journal { from: &host.id, journal }).await?;
         }
     }
-    let lease = host.joined.as_ref().map(|joined| joined.lease);
-    let timeout = lease.unwrap_or(app.config.policy.heartbeat_timeout);
-    Ok(Receipt { next: Span(timeout.0 / HEARTBEATS_PER_TIMEOUT), lease: lease.filter(|_| host.release.is_none()) })
+    Ok(Receipt { next, lease: lease.filter(|_| is_wanted) })
 }

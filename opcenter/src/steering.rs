@@ -6,7 +6,7 @@ use afloat_model::{
     job::Tally,
     placement::check_fit,
     sizing::TaskSize,
-    spec::{JobSpec, invalid, validate_budget, validate_label},
+    spec::{JobSpec, invalid, validate_budget},
     task::{Command, Input, Intent, JobOrder, JobState, Outcome, Refusal},
 };
 use futures::{StreamExt, TryStreamExt, stream};
@@ -56,7 +56,9 @@ pub async fn migrate(app: &App, mut job: Job, query: MigrateQuery, by: &str) -> 
     let MigrateQuery { task, cpus, memory, instance_type } = query;
     let wish = if (cpus, memory) == (None, None) { Command::Migrate } else { Command::Resize { cpus, memory } };
     let Some(instance_type) = instance_type else { return command(app, &job, task, wish, by).await };
-    validate_label("instance_type", &instance_type)?;
+    if !app.catalog().offerings.iter().any(|it| it.pool.instance_type == db::folded(&instance_type)) {
+        return Err(invalid("instance_type", "no instance type on offer here has that name").into());
+    }
     if job.tasks.is_some() || job.spec.pool.is_some() {
         return Err(invalid("instance_type", "only a job with one task, outside a pool, can change its type").into());
     }

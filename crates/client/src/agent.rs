@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use afloat_model::{
-    ids::TaskId,
+    ids::{HostId, TaskId},
     protocol::{
         Admittance, Assignment, JoinRequest, OutputChunk, Receipt, Registration, Report, StoreKeys, TASK_HEADER,
     },
@@ -24,6 +24,11 @@ impl AgentClient {
         Transport::new(url, credential, authority, Duration::ZERO).map(Self)
     }
 
+    /// Its failures do not send this one's requests to another replica.
+    pub fn apart(&self) -> Self {
+        Self(self.0.apart())
+    }
+
     pub async fn join(&self, machine: &JoinRequest) -> Result<Admittance> {
         self.0.json(self.0.request(Method::POST, &["agent", "join"]).json(machine)).await
     }
@@ -33,8 +38,9 @@ impl AgentClient {
     }
 
     /// Waits a while for one whose version differs from `known`.
-    pub async fn assignment(&self, known: Option<u64>) -> Result<Option<Assignment>> {
-        self.0.json(self.0.request(Method::GET, &["agent", "assignment"]).query(&[("known", known)])).await
+    pub async fn assignment(&self, host: &HostId, known: Option<u64>) -> Result<Option<Assignment>> {
+        let request = self.0.request(Method::GET, &["agent", "assignment"]);
+        self.0.json(request.query(&[("host", host)]).query(&[("known", known)])).await
     }
 
     /// Success acknowledges every fact in the report.

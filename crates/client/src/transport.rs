@@ -60,6 +60,10 @@ impl Transport {
         Ok(Self { http, bases, turn: Arc::default(), token: token.trim().to_owned(), patience })
     }
 
+    pub fn apart(&self) -> Self {
+        Self { turn: Arc::default(), ..self.clone() }
+    }
+
     fn base(&self) -> &Url {
         &self.bases[self.turn.load(Ordering::Relaxed) % self.bases.len()]
     }

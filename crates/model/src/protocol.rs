@@ -3,6 +3,7 @@
 use std::{
     net::{Ipv4Addr, SocketAddr, SocketAddrV4},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,11 @@ pub const TASK_HEADER: &str = "afloat-task";
 /// A task keeps one address for life, because its sockets come back bound to it.
 pub fn task_address(serial: u64) -> Ipv4Addr {
     Ipv4Addr::from(TASK_GATEWAY.to_bits() + 1 + (serial % ((1 << 22) - 3)) as u32)
+}
+
+/// On a host with several tasks, an agent lets changes gather a little, so that one message carries them all.
+pub fn gathering(attempts: usize) -> Duration {
+    Duration::from_millis(if attempts > 1 { 120 } else { 0 })
 }
 
 /// The agent's settings, which the provider writes into the instance.

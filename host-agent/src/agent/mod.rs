@@ -15,11 +15,8 @@ use std::{
     net::Ipv4Addr,
     os::unix::fs::DirBuilderExt,
     path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
 use afloat_client::AgentClient;
@@ -27,9 +24,12 @@ use afloat_linux::{
     files::{if_found, read_json, replace_durably, write_json},
     logging::Logging,
 };
-use afloat_model::protocol::{
-    AttemptId, AttemptOrder, BootConfig, CloudSignals, Journal, LogLines, PROTOCOL_VERSION, Receipt, Registration,
-    Report, UsageSample,
+use afloat_model::{
+    ids::HostId,
+    protocol::{
+        AttemptId, AttemptOrder, BootConfig, CloudSignals, Journal, LogLines, PROTOCOL_VERSION, Receipt, Registration,
+        Report, UsageSample, gathering,
+    },
 };
 use anyhow::Result;
 use backon::{ConstantBuilder, Retryable};
@@ -52,6 +52,8 @@ use crate::{
 };
 
 const BRISK: Duration = Duration::from_secs(2);
+/// After this, a job's samples come no faster than heartbeats do.
+const YOUTH: Duration = Duration::from_secs(600);
 const RETRY: Duration = Duration::from_millis(250);
 
 struct Agent {
@@ -66,8 +68,8 @@ struct Agent {
     addresses: Mutex<BTreeMap<AttemptId, Ipv4Addr>>,
     /// Samples that are yet to be sent.
     usage: Mutex<Vec<UsageSample>>,
-    /// Since the last report, an attempt has run while it was young.
-    has_young_job: AtomicBool,
+    /// When the newest attempt came.
+    last_arrival: Mutex<Instant>,
     logs: Mutex<Vec<LogLines>>,
     report_now: Notify,
     logging: Logging,
@@ -95,7 +97,7 @@ pub async fn run(config: BootConfig, logging: Logging) -> Result<()> {
         outbox: Mutex::default(),
         addresses: Mutex::default(),
         usage: Mutex::default(),
-        has_young_job: false.into(),
+        last_arrival: Instant::now().into(),
         logs: Mutex::default(),
         report_now: Notify::new(),
         logging,
@@ -109,7 +111,7 @@ pub async fn run(config: BootConfig, logging: Logging) -> Result<()> {
     let serve = async {
         agent.register(&config, credential, metadata.as_ref()).await?;
         tokio::spawn(relay::serve(agent.clone()));
-        tokio::select! { () = agent.follow_assignments(attempts) => Ok(()), result = agent.keep_reporting() => result }
+        tokio::select! { () = agent.follow_assignments(&config.host_id, attempts) => Ok(()), result = agent.keep_reporting() => result }
     };
     tokio::select! {
         result = serve => result,
@@ -140,11 +142,6 @@ fn gpus(config: &BootConfig) -> Inventory {
     known.map_or_else(take, |(_, inventory)| Ok(inventory)).inspect_err(|error| warn!("{error:#}")).unwrap_or_default()
 }
 
-/// On a host with many tasks, changes are left to gather a little, so that one message carries several.
-fn gathering(attempts: usize) -> Duration {
-    Duration::from_millis(4) * attempts.saturating_sub(1).min(32) as u32
-}
-
 type Attempts = HashMap<AttemptId, watch::Sender<AttemptOrder>>;
 
 impl Agent {
@@ -165,6 +162,7 @@ impl Agent {
             orders.send_if_modified(|known| std::mem::replace(known, order) != *known);
         } else {
             let (id, (orders, receiver)) = (order.id.clone(), watch::channel(order));
+            *self.last_arrival.lock() = Instant::now();
             tokio::spawn(attempt::tend(self.clone(), receiver));
             attempts.insert(id, orders);
         }
@@ -217,10 +215,10 @@ impl Agent {
         Ok(())
     }
 
-    async fn follow_assignments(self: &Arc<Self>, mut attempts: Attempts) {
+    async fn follow_assignments(self: &Arc<Self>, host: &HostId, mut attempts: Attempts) {
         let (mut known, mut answered, mut told) = (None, Vec::new(), String::new());
         loop {
-            let assignment = match self.client.assignment(known).await {
+            let assignment = match self.client.assignment(host, known).await {
                 Ok(Some(assignment)) => assignment,
                 Ok(None) => continue,
                 Err(error) => {
@@ -282,7 +280,11 @@ impl Agent {
             lease.extend(sent_at + granted.0).unwrap_or_else(|error| warn!("cannot extend the lease: {error:#}"));
         }
         // Young jobs are sampled often, and someone may be watching.
-        if self.has_young_job.swap(false, Ordering::Relaxed) { receipt.next.0.min(BRISK) } else { receipt.next.0 }
+        if self.last_arrival.lock().elapsed() < YOUTH && !self.addresses.lock().is_empty() {
+            receipt.next.0.min(BRISK)
+        } else {
+            receipt.next.0
+        }
     }
 
     fn acknowledge(&self, sent: &Journal) {

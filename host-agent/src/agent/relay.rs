@@ -2,14 +2,14 @@
 
 use std::{collections::HashMap, convert::Infallible, net::IpAddr, sync::Arc};
 
-use afloat_client::Error;
+use afloat_client::{AgentClient, Error};
 use afloat_model::{
     api::Problem,
     ids::TaskId,
     protocol::{JOB_TOKEN, RELAY},
 };
 use hyper::{
-    HeaderMap, Request, Response, StatusCode,
+    HeaderMap, Request, Response,
     body::Incoming,
     header::{AUTHORIZATION, CONTENT_TYPE},
     server::conn::http1,
@@ -37,6 +37,8 @@ pub async fn serve(agent: Arc<Agent>) {
         }
         sleep(BRISK).await;
     };
+    // A job can make its requests fail, and must not steer the heartbeats by that.
+    let client = agent.client.apart();
     let mut room: HashMap<IpAddr, Arc<Semaphore>> = HashMap::new();
     loop {
         let Ok((connection, peer)) = listener.accept().await else {
@@ -45,10 +47,11 @@ pub async fn serve(agent: Arc<Agent>) {
         };
         room.retain(|_, places| places.available_permits() < CONNECTIONS_PER_TASK);
         let places = room.entry(peer.ip()).or_insert_with(|| Arc::new(Semaphore::new(CONNECTIONS_PER_TASK)));
-        let (Ok(place), agent) = (places.clone().try_acquire_owned(), agent.clone()) else { continue };
+        let Ok(place) = places.clone().try_acquire_owned() else { continue };
+        let (agent, client) = (agent.clone(), client.clone());
         tokio::spawn(async move {
             let answer = |request| async {
-                Ok::<_, Infallible>(pass_on(&agent, peer.ip(), request).await.unwrap_or_else(refusal))
+                Ok::<_, Infallible>(pass_on(&agent, &client, peer.ip(), request).await.unwrap_or_else(refusal))
             };
             let mut server = http1::Builder::new();
             let _ =
@@ -68,24 +71,31 @@ fn task_of(agent: &Agent, peer: IpAddr, token: &str) -> Option<TaskId> {
     found.map(|(id, _)| id.task_id)
 }
 
-async fn pass_on(agent: &Agent, peer: IpAddr, request: Request<Incoming>) -> Result<Response<Body>, Error> {
+async fn pass_on(
+    agent: &Agent,
+    client: &AgentClient,
+    peer: IpAddr,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Error> {
     let (head, body) = request.into_parts();
     let credentials = head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    // No user's token can read a secret, so a job that has one still asks for that in its own name.
+    let reads_secret = head.uri.path().starts_with("/v1/secrets/") && head.uri.path().ends_with("/value");
     let task = credentials.and_then(|(_, token)| task_of(agent, peer, token.trim()));
+    let task = task.or_else(|| task_of(agent, peer, JOB_TOKEN).filter(|_| reads_secret));
     let mut headers = HeaderMap::new();
     for name in PASSED_ON.into_iter().chain(task.is_none().then_some("authorization")) {
         head.headers.get(name).map(|value| headers.insert(name, value.clone()));
     }
     let path = head.uri.path_and_query().map_or("", |path| path.as_str());
-    Ok(agent.client.relay(task.as_ref(), (head.method, path), headers, Body::wrap(body)).await?.into())
+    Ok(client.relay(task.as_ref(), (head.method, path), headers, Body::wrap(body)).await?.into())
 }
 
 fn refusal(error: Error) -> Response<Body> {
-    let status = if error.is_transient() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::BAD_GATEWAY };
     let problem = match error {
         Error::Problem(problem) => problem,
         Error::Unusable(detail) => Problem::new(404, "Not Found", detail),
-        other => Problem::new(status.as_u16(), status.canonical_reason().unwrap_or_default(), other.to_string()),
+        other => Problem::new(502, "Bad Gateway", other.to_string()),
     };
     let head = Response::builder().status(problem.status).header(CONTENT_TYPE, "application/problem+json");
     head.body(serde_json::json!(problem).to_string().into()).unwrap_or_default()

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use afloat_model::{
     host::Host,
-    ids::{JobId, TaskId},
+    ids::{HostId, JobId, TaskId},
     protocol::{
         Admittance, Assignment, JoinRequest, MAX_OUTPUT_CHUNK, OutputChunk, Receipt, Registration, Report, StoreKeys,
         StoreLocation,
@@ -15,7 +15,7 @@ use afloat_model::{
 use axum::{
     Json, Router,
     extract::{Request, State},
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -23,7 +23,7 @@ use serde::Deserialize;
 
 use super::{
     AppState, LONG_POLL, Result,
-    auth::{Agent, Heartbeat},
+    auth::{Agent, bearer, unknown_token},
     extract::{Body, Path, Query, read_body},
     problem::ApiError,
 };
@@ -62,28 +62,31 @@ async fn register(State(app): AppState, Body(registration): Body<Registration, {
 
 #[derive(Deserialize)]
 struct AssignmentQuery {
+    host: HostId,
     known: Option<u64>,
 }
 
 /// None if it is still the one that the agent knows.
 async fn assignment(
     State(app): AppState,
-    Agent(host): Agent,
+    headers: HeaderMap,
     Query(query): Query<AssignmentQuery>,
 ) -> Result<Json<Option<Assignment>>> {
-    let mut changes = app.wakeups.subscribe(host.id.as_str());
-    if query.known.is_some() && query.known == Some(db::assignments::version(&app.pool, &host.id).await?) {
+    // The agent names its host, so that one look after subscribing gives both its right and the version.
+    let mut changes = app.wakeups.subscribe(query.host.as_str());
+    let version = db::assignments::version(&app.pool, &query.host, bearer(&headers)?).await?;
+    if query.known == Some(version.ok_or_else(unknown_token)?) {
         // A change whose notification is lost is found by the next request.
         let has_changed = app.stopping.run_until_cancelled(changes.wait(LONG_POLL)).await;
         if has_changed != Some(true) {
             return Ok(Json(None));
         }
     }
-    let assignment = db::assignments::read(&app.pool, &host.id, &app.config).await?;
+    let assignment = db::assignments::read(&app.pool, &query.host, &app.config).await?;
     Ok(Json(Some(assignment).filter(|it| Some(it.version) != query.known)))
 }
 
-async fn report(State(app): AppState, Heartbeat(host): Heartbeat, Body(report): Body<Report>) -> Result<Json<Receipt>> {
+async fn report(State(app): AppState, Agent(host): Agent, Body(report): Body<Report>) -> Result<Json<Receipt>> {
     Ok(Json(agents::take_report(&app, &host, &report).await?))
 }
 

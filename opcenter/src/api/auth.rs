@@ -21,9 +21,6 @@ pub struct Admin(pub Caller);
 
 pub struct Agent(pub Host);
 
-/// An agent whose request counts as a heartbeat.
-pub struct Heartbeat(pub Host);
-
 #[derive(Clone)]
 pub enum Credential {
     Token(String),
@@ -43,7 +40,7 @@ pub fn bearer(headers: &HeaderMap) -> Result<&str> {
     token.ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "send a token, as `Authorization: Bearer TOKEN`"))
 }
 
-fn unknown_token() -> ApiError {
+pub fn unknown_token() -> ApiError {
     ApiError::new(StatusCode::UNAUTHORIZED, "this opcenter does not know the token, or its user is disabled")
 }
 
@@ -127,16 +124,5 @@ impl FromRequestParts<Arc<App>> for Agent {
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
         db::hosts::by_credential(&app.pool, bearer(&parts.headers)?).await?.map(Self).ok_or_else(unknown_token)
-    }
-}
-
-impl FromRequestParts<Arc<App>> for Heartbeat {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
-        match db::hosts::heartbeat(&app.pool, bearer(&parts.headers)?).await? {
-            Some(host) => Ok(Self(host)),
-            None => Agent::from_request_parts(parts, app).await.map(|agent| Self(agent.0)),
-        }
     }
 }

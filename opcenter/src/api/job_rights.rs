@@ -17,7 +17,8 @@ pub fn check(job: &JobId, request: &Request) -> Result<()> {
     let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
     let is_own = || request.uri().path().split('/').nth(3).is_some_and(|id| folded(id) == job.0);
     let is_allowed = match (request.method().as_str(), route.strip_prefix("/v1/jobs/{id}")) {
-        ("GET", Some(_)) => is_own(),
+        // A bundle has the logs of hosts that others may share.
+        ("GET", Some(part)) => part != "/bundle" && is_own(),
         ("POST", Some(command)) => COMMANDS.contains(&command) && is_own(),
         ("GET", None) => READABLE.contains(&route),
         _ => false,

@@ -3,18 +3,18 @@
 use afloat_model::{
     checkpoint::CheckpointId,
     host::Host,
-    ids::HostId,
+    ids::{HostId, TaskId},
     pool::PoolSpec,
     protocol::{Assignment, AttemptId, AttemptOrder, StoreLocation, task_address},
     service::Call,
     sizing::Leeway,
     spec::{JobSpec, shell_command},
-    task::{Attempt, Task},
+    task::{Attempt, CheckpointRequests},
 };
 use serde::Deserialize;
 use sqlx::{PgConnection, PgPool, Result, types::Json};
 
-use crate::config::Config;
+use crate::{config::Config, secret::digest};
 
 /// Tells these hosts' agents to fetch their assignments again. The hosts must be locked already, if there are several.
 pub async fn change(db: &mut PgConnection, hosts: &[&str]) -> Result<()> {
@@ -25,9 +25,11 @@ pub async fn change(db: &mut PgConnection, hosts: &[&str]) -> Result<()> {
     query.bind(hosts).bind(crate::wakeups::CHANNEL).execute(db).await.map(drop)
 }
 
-pub async fn version(db: &PgPool, id: &HostId) -> Result<u64> {
-    let query = sqlx::query_scalar("select assignment_version from host where id = $1").bind(id.as_str());
-    query.fetch_one(db).await.map(|version: i64| version as u64)
+/// None unless the credential is the host's.
+pub async fn version(db: &PgPool, id: &HostId, credential: &str) -> Result<Option<u64>> {
+    let query =
+        sqlx::query_scalar("select assignment_version from host where id = $1 and credential_sha256 = $2 and not gone");
+    Ok(query.bind(id.as_str()).bind(digest(credential)).fetch_optional(db).await?.map(|version: i64| version as u64))
 }
 
 #[derive(Deserialize)]
@@ -35,7 +37,11 @@ struct Row {
     serial: i64,
     spec: JobSpec,
     command: Option<String>,
-    task: Task,
+    id: TaskId,
+    index: u32,
+    regrowths: u32,
+    checkpoint_requests: CheckpointRequests,
+    newest_checkpoint: u32,
     attempt: Attempt,
     store: Option<StoreLocation>,
     formatted: Option<bool>,
@@ -47,7 +53,9 @@ pub async fn read(db: &PgPool, id: &HostId, config: &Config) -> Result<Assignmen
         "select assignment_version, record, (select spec from pool where owner_kind = 'pool' and name = owner_name),
              array(select record from call where host_id = host.id and expires_at > now()),
              array(select row_to_json(own) from (
-                 select task.serial, job.spec, command, task.record as task, attempt.record as attempt, job.store,
+                 select task.serial, job.spec, command, attempt.record as attempt, job.store, task.id, index,
+                     task.record -> 'regrowths' as regrowths, task.record -> 'newest_checkpoint' as newest_checkpoint,
+                     task.record -> 'checkpoint_requests' as checkpoint_requests,
                      (select record -> 'formatted' from volume where task_id = task.id and not gone) as formatted,
                      array(select jsonb_build_object('generation', record -> 'generation', 'number', number)
                          from checkpoint where task_id = task.id and kept order by number) as kept
@@ -58,7 +66,7 @@ pub async fn read(db: &PgPool, id: &HostId, config: &Config) -> Result<Assignmen
     type Found = (i64, Json<Host>, Option<Json<PoolSpec>>, Vec<Json<Call>>, Vec<Json<Row>>);
     let (version, host, pool, calls, rows): Found = query.bind(id.as_str()).fetch_one(db).await?;
     let order = |Json(row): Json<Row>| {
-        let (task, attempt, mut spec) = (row.task, row.attempt, row.spec);
+        let (attempt, mut spec) = (row.attempt, row.spec);
         if let Some(line) = &row.command {
             // A line of shell is no argument for an image's entry point.
             (spec.command, spec.entrypoint) = (shell_command(line), spec.image.as_ref().map(|_| String::new()));
@@ -68,11 +76,11 @@ pub async fn read(db: &PgPool, id: &HostId, config: &Config) -> Result<Assignmen
             format: row.formatted == Some(false),
         };
         AttemptOrder {
-            id: AttemptId { task_id: task.id, generation: attempt.generation },
-            job_id: task.job_id,
-            index: spec.task_count().map(|_| task.index),
+            job_id: row.id.job(),
+            id: AttemptId { task_id: row.id, generation: attempt.generation },
+            index: spec.task_count().map(|_| row.index),
             rank: attempt.rank,
-            leeway: Leeway::new(&spec, attempt.size, task.regrowths),
+            leeway: Leeway::new(&spec, attempt.size, row.regrowths),
             spec: spec.sized(attempt.size),
             data_rules: config.data.clone(),
             pool_hooks: pool.as_ref().map(|pool| pool.hooks.clone()),
@@ -81,9 +89,9 @@ pub async fn read(db: &PgPool, id: &HostId, config: &Config) -> Result<Assignmen
             search_generation: attempt.search_generation,
             begin: attempt.begin,
             directive: attempt.directive,
-            checkpoint_request: task.checkpoint_requests.pending(),
+            checkpoint_request: row.checkpoint_requests.pending(),
             keep: row.kept,
-            newest_checkpoint: task.newest_checkpoint,
+            newest_checkpoint: row.newest_checkpoint,
             expected_notice: config.policy.expected_notice,
             gpu_call_timeout: config.policy.gpu_call_timeout,
         }

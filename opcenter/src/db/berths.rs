@@ -88,8 +88,8 @@ pub async fn open_instances(db: &mut PgConnection, owner: &Owner) -> Result<(u32
 
 pub async fn owners_with_idle_hosts(db: &PgPool) -> Result<Vec<Owner>> {
     let query = sqlx::query_scalar(
-        "select distinct jsonb_build_object('kind', owner_kind, 'name', owner_name) from host
-         where not gone and owner_kind <> 'task' and free_memory = memory",
+        "select jsonb_build_object('kind', owner_kind, 'name', owner_name) from host
+         where not gone and owner_kind <> 'task' and free_memory = memory group by owner_kind, owner_name",
     );
     Ok(query.fetch_all(db).await?.into_iter().map(|owner: Json<Owner>| owner.0).collect())
 }

@@ -6,7 +6,7 @@ use afloat_model::{
     cost,
     host::{Host, Owner},
     ids::{HostId, JobId, TaskId},
-    protocol::Registration,
+    protocol::{Registration, UsageSample},
 };
 use sqlx::{PgConnection, PgExecutor, PgPool, Result, types::Json};
 
@@ -122,15 +122,24 @@ pub async fn by_credential(db: &PgPool, credential: &str) -> Result<Option<Host>
     Ok(query.bind(digest(credential)).fetch_optional(db).await?.map(|host: Json<Host>| host.0))
 }
 
-/// None also for a host that has been given up on, whose lease must now run out. It takes no task's lock.
+/// False for a host that has been given up on, whose lease must now run out. It takes no task's lock.
 /// Only one that renews a lease waits for the disk: after a crash, every host gets a fresh allowance.
-pub async fn heartbeat(db: &PgPool, credential: &str) -> Result<Option<Host>> {
-    let query = sqlx::query_scalar(
-        "update host set record = jsonb_set(record, '{last_heartbeat}', to_jsonb(clock_timestamp()))
-         where credential_sha256 = $1 and not gone and record ->> 'release' is null
-         returning record, case when not is_joined then set_config('synchronous_commit', 'off', true) end",
+/// Of the samples, only those of the host's own attempts are kept.
+pub async fn heartbeat(db: &PgPool, id: &HostId, samples: &[UsageSample]) -> Result<bool> {
+    let query = sqlx::query(
+        "with sampled as (
+             insert into usage_sample select of_task, at, of_generation, cpus, memory_bytes,
+                 (gpu ->> 'busy')::float8, (gpu ->> 'memory_bytes')::bigint
+             from jsonb_to_recordset($2) as sample (attempt jsonb, at timestamptz, cpus float8, memory_bytes bigint, gpu jsonb),
+                 lateral (select attempt ->> 'task_id', (attempt ->> 'generation')::bigint) as id (of_task, of_generation)
+             where $1 = (select host_id from attempt where task_id = of_task and generation = of_generation)
+             on conflict do nothing
+         )
+         update host set record = jsonb_set(record, '{last_heartbeat}', to_jsonb(clock_timestamp()))
+         where id = $1 and not gone and record ->> 'release' is null
+         returning case when not is_joined then set_config('synchronous_commit', 'off', true) end",
     );
-    Ok(query.bind(digest(credential)).fetch_optional(db).await?.map(|host: Json<Host>| host.0))
+    Ok(query.bind(id.as_str()).bind(Json(samples)).execute(db).await?.rows_affected() == 1)
 }
 
 /// What a sweep needs to know of a rented host.

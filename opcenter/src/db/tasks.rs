@@ -115,7 +115,7 @@ pub async fn save(
     if let Some(volume) = after.volume.as_ref().filter(|_| before.volume != after.volume) {
         volumes::save(db, volume, Some(now)).await?;
     }
-    if let Some(position) = effects.roll_back_output {
+    if let Some(position) = effects.roll_back_output.filter(|position| !position.reaches(before.output)) {
         output::roll_back(db, &task.id, position).await?;
     }
     if effects.purge_store {

@@ -1,30 +1,13 @@
 //! Jobs' CPU and memory over time.
 
 use afloat_model::{
-    ids::{HostId, JobId, TaskId},
+    ids::{JobId, TaskId},
     overview::{Usage, UsagePoint, UsageQuery},
-    protocol::UsageSample,
     units::Size,
 };
 use sqlx::{PgPool, Result, types::Json};
 
 const POINTS: f64 = 500.0;
-
-/// Only those of attempts that are this host's own. They are not worth waiting for the disk.
-pub async fn record(db: &PgPool, from: &HostId, samples: &[UsageSample]) -> Result<()> {
-    if samples.is_empty() {
-        return Ok(());
-    }
-    let query = sqlx::query(
-        "insert into usage_sample select of_task, at, of_generation, cpus, memory_bytes,
-             (gpu ->> 'busy')::float8, (gpu ->> 'memory_bytes')::bigint
-         from jsonb_to_recordset($2) as sample (attempt jsonb, at timestamptz, cpus float8, memory_bytes bigint, gpu jsonb),
-             lateral (select attempt ->> 'task_id', (attempt ->> 'generation')::bigint) as id (of_task, of_generation)
-         where $1 = (select host_id from attempt where task_id = of_task and generation = of_generation)
-         on conflict do nothing returning set_config('synchronous_commit', 'off', true)",
-    );
-    query.bind(from.as_str()).bind(Json(samples)).execute(db).await.map(drop)
-}
 
 /// The most that the task, or any of the job's that is under way, was last seen to use.
 pub async fn latest_memory(db: &PgPool, job: &JobId, task: Option<u32>) -> Result<Size> {

@@ -31,7 +31,7 @@ fn the_document_is_whole_and_the_probes_are_open() {
         assert_eq!(stranger(&afloat, Method::GET, path).send().unwrap().status(), 200);
     }
     // A user's token is not an agent's.
-    problem(user(&afloat, Method::GET, "/agent/assignment").send().unwrap(), 401);
+    problem(user(&afloat, Method::GET, "/agent/assignment?host=h").send().unwrap(), 401);
     afloat.finish();
 }
 

@@ -79,6 +79,7 @@ fn a_job_can_steer_only_itself_and_read_only_its_owners_secrets() {
         format!("POST {own}/resume 200"),
         format!("POST {own}/rerun 403"),
         format!("POST {own}/exec 403"),
+        format!("GET {own}/bundle 403"),
         format!("POST {own}/service-links 403"),
         format!("PUT {own}/budget 403"),
         format!("GET {own}/../{} 403", other.id),
@@ -95,6 +96,7 @@ fn a_job_can_steer_only_itself_and_read_only_its_owners_secrets() {
     };
     assert_eq!(listed(&[]).iter().map(|it| it.id.as_str()).collect::<Vec<_>>(), [&job.id]);
     assert_eq!(listed(&["--token", &afloat.env["AFLOAT_TOKEN"]]).len(), 2, "a user's own token counts as anywhere");
+    assert_eq!(job.afloat("exec", &["--", "afloat", "secret", "get", "own", "--token", &member]), "value\n");
 
     // What the job sends is worth nothing outside, and a host's credential speaks only for its own tasks.
     let me = |token: &str, task: &str| {

@@ -186,16 +186,18 @@ pub enum SecretCommand {
     List,
 }
 
-/// A flag that callers write bare, or as `--flag=false`.
+/// Callers write these bare, or as `--flag=false`.
 fn switch(argument: clap::Arg) -> clap::Arg {
+    if !matches!(argument.get_action(), ArgAction::SetTrue) {
+        return argument;
+    }
     let argument = argument.action(ArgAction::Set).num_args(0..=1).require_equals(true).required(false);
     argument.default_value("false").default_missing_value("true").ignore_case(true).hide_default_value(true)
 }
 
 #[derive(Args)]
 #[command(rename_all = "camelCase")]
-#[command(mut_arg("with_root", switch), mut_arg("disable_rerun", switch))]
-#[command(mut_arg("disable_migrate", switch), mut_arg("force", switch))]
+#[command(mut_args = switch)]
 pub struct SubmitOptions {
     /// The image, by Docker's rules [default: the host's programs]
     #[arg(short, long)]

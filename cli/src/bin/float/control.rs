@@ -21,6 +21,8 @@ use crate::{
     submit::size,
 };
 
+const SETTLED: [JobState; 3] = [JobState::Running, JobState::Suspended, JobState::Finishing];
+
 /// Engines repeat this, and name jobs that have ended. One bad id must not spare the jobs after it.
 pub async fn cancel(client: &Client, options: CancelOptions) -> Result<()> {
     let mut ids = options.ids;
@@ -65,11 +67,11 @@ pub async fn migrate(client: &Client, options: MigrateOptions) -> Result<()> {
     };
     let (cpus, memory) = (cpu.or(whole.map(|it| it.cpus)), mem.map(gib).or(whole.map(|it| it.memory)));
     let asked = client.migrate(&id, MigrateQuery { task: None, cpus, memory, instance_type }).await?;
-    if !sync || asked.host_id.is_none() {
+    if !sync || (asked.host_id.is_none() && asked.state != JobState::Floating) {
         return print::line("Migrate request has been submitted");
     }
     let from = asked.host_id.clone();
-    let job = watch(client, asked, |job| job.state != JobState::Floating).await?;
+    let job = watch(client, asked, |job| SETTLED.contains(&job.state)).await?;
     let why = job.at_risk.as_ref().map(|risk| risk.reason.clone()).or(job.reason.clone()).unwrap_or_default();
     let has_failed = matches!(job.state, JobState::Failed | JobState::Cancelled);
     ensure!(!has_failed && job.host_id != from, "job {id} is {}, and has not moved. {why}", record::status(&job));

@@ -250,6 +250,7 @@ impl Default for JobSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct InputFile {
+    /// In the working folder, unless it is an absolute path.
     pub name: String,
     /// The bytes, in base64. Required at submission, and left out of replies.
     #[serde(default, skip_serializing_if = "Option::is_none")]

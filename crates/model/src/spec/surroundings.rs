@@ -74,16 +74,21 @@ impl JobSpec {
         Ok(())
     }
 
+    pub(super) fn validate_own_place(&self, field: &'static str, path: &str) -> Result<(), Invalid> {
+        let path = plain_path(path).map_err(|fault| invalid(field, fault))?;
+        let mut taken = RESERVED.into_iter().chain(self.mounts.iter().map(|mount| mount.target.as_str()));
+        if let Some(place) = taken.find(|it| Path::new(&path).starts_with(it) || Path::new(it).starts_with(&path)) {
+            return Err(invalid(field, format!("{path} overlaps {place}, which is not among the job's files")));
+        }
+        Ok(())
+    }
+
     fn validate_links(&self) -> Result<(), Invalid> {
         if self.links.len() > MOST_LINKS {
             return Err(invalid("links", format!("a job takes at most {MOST_LINKS}")));
         }
         for (path, target) in &self.links {
-            let path = plain_path(path).map_err(|fault| invalid("links", fault))?;
-            let mut taken = RESERVED.into_iter().chain(self.mounts.iter().map(|mount| mount.target.as_str()));
-            if let Some(place) = taken.find(|it| Path::new(&path).starts_with(it) || Path::new(it).starts_with(&path)) {
-                return Err(invalid("links", format!("{path} overlaps {place}, which is not among the job's files")));
-            }
+            self.validate_own_place("links", path)?;
             if target.is_empty() || target.len().max(path.len()) > 4000 || target.contains('\0') {
                 return Err(invalid("links", "a link and its target are paths of 1 to 4000 bytes"));
             }

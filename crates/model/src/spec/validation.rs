@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, fmt};
 
 use super::{JobSpec, MAX_COMMANDS_BYTES, MAX_FILE_BYTES, MAX_FILES, MAX_TASKS, StoreKind};
-use crate::units::{GIB, KIB, MIB, Size, Span, TIB};
+use crate::{
+    host_view::is_in_system_folder,
+    units::{GIB, KIB, MIB, Size, Span, TIB},
+};
 
 const MAX_DEPENDENCIES: usize = 100;
 const MAX_PATTERNS: usize = 100;
@@ -148,7 +151,12 @@ impl JobSpec {
         let (mut names, mut total) = (BTreeSet::new(), 0);
         for file in &self.files {
             let name = file.name.as_str();
-            if ["", ".", ".."].contains(&name) || name.len() > 255 || name.contains(['/', '\0']) {
+            if name.starts_with('/') && name.len() <= 255 {
+                self.validate_own_place("files", name)?;
+                if self.image.is_none() && is_in_system_folder(name.as_ref()) {
+                    return Err(invalid("files", format!("{name} lies in one of the host's folders")));
+                }
+            } else if ["", ".", ".."].contains(&name) || name.len() > 255 || name.contains(['/', '\0']) {
                 return Err(invalid("files", format!("{name:?} is not a plain file name")));
             }
             if !names.insert(name) {

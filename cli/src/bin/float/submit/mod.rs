@@ -52,7 +52,7 @@ pub async fn run(access: &Access, options: SubmitOptions, format: Option<Format>
     draft.known_secrets = secrets::all(&client).await?.into_iter().map(|secret| secret.name).collect();
     draft.translate(&options, &user.name)?;
     script.into_iter().for_each(|script| draft.add_script(script));
-    if size::needs_offerings(&draft.spec, &options) {
+    if size::needs_offerings(&draft.spec) {
         draft.fit(&options, &size::offerings(&client).await?)?;
     }
     draft.spec.validate()?;

@@ -66,17 +66,26 @@ impl Draft {
             }
         }
         let (spec, is_on) = (&mut self.spec, |rules: &Rules| is_enabled != Some(false) && !rules.is_disabled);
+        let starts = [(&cpu, spec.cpus), (&memory, spec.memory.0 as f64 / gib(1.0).0 as f64)];
+        let is_below_start = starts.iter().any(|(rules, start)| {
+            is_on(rules) && [rules.limit, rules.lower_limit].into_iter().flatten().any(|limit| limit < *start)
+        });
         // A job never shrinks below what it has started with, so it starts no lower than this.
         spec.cpus = spec.cpus.max(cpu.lower_limit.filter(|_| is_on(&cpu)).unwrap_or(0.0));
         spec.memory = spec.memory.max(gib(memory.lower_limit.filter(|_| is_on(&memory)).unwrap_or(0.0)));
         spec.max_cpus = cpu.limit.or(spec.max_cpus).filter(|most| is_on(&cpu) && *most > spec.cpus);
-        let may_grow = is_on(&memory) || evades_oom != Some(false);
+        let may_grow = evades_oom != Some(false) || (is_enabled == Some(true) && is_on(&memory));
         spec.max_memory = memory.limit.map(gib).or(spec.max_memory).filter(|most| may_grow && *most > spec.memory);
         spec.shrink_after = patience.unwrap_or(spec.shrink_after);
 
         let lacks_memory = evades_oom == Some(true) && spec.max_memory.is_none();
         if lacks_memory || (is_enabled == Some(true) && spec.max_memory.is_none() && spec.max_cpus.is_none()) {
             self.warn("--migratePolicy has no range to grow in. Give --mem MIN:MAX and --cpu MIN:MAX, or their limits");
+        }
+        if is_below_start {
+            self.warn(
+                "--migratePolicy has a limit below --cpu or --mem, and a job never shrinks below what it starts with",
+            );
         }
         self.ignore("--migratePolicy", &ignored, "a job doubles at 80% of its memory or 90% of its CPUs");
         Ok(())
@@ -120,6 +129,7 @@ mod tests {
             mem.lowerBoundDuration=900s,mem.limit=128,mem.lowerLimit=32,cpu.limit=8,cpu.lowerLimit=2]";
         let cases = [
             ("[disable=true,evadeOOM=false]", (1.0, None, 1.0, None, 600)),
+            ("[evadeOOM=false]", (1.0, Some(4.0), 1.0, None, 600)),
             ("[disable=true]", (1.0, None, 1.0, Some(4.0), 600)),
             ("[enable=true,cpu.disable=true]", (1.0, None, 1.0, Some(4.0), 600)),
             (tuned, (2.0, Some(8.0), 32.0, Some(128.0), 900)),

@@ -13,9 +13,8 @@ use anyhow::Result;
 use super::Draft;
 use crate::{args::SubmitOptions, fault::Fault};
 
-const NAME: &str = ".float-job";
-/// The working folder may be an image's, which is not known here.
-const FETCHED: &str = "/tmp/.float-job";
+/// Not in the working folder, which may be an image's, and lie under a volume.
+const PLACE: &str = "/.float/job";
 /// Scripts without a `#!` line are written for bash, which an image may lack.
 const RUN_ANY: &str = r#"read -r first <"$0"; case $first in '#!'*) exec "$0" ;; esac
 command -v bash >/dev/null && exec bash "$0"; exec sh "$0""#;
@@ -41,17 +40,17 @@ impl Script {
         if !place.to_lowercase().starts_with("s3://") {
             return read("--job", place.as_ref(), MAX_FILE_BYTES).map(Self::Text);
         }
-        let input = format!("{place}:{FETCHED}").parse().map_err(|fault| Fault::invalid(format!("--job: {fault}")))?;
+        let input = format!("{place}:{PLACE}").parse().map_err(|fault| Fault::invalid(format!("--job: {fault}")))?;
         Ok(Self::InS3(input))
     }
 }
 
 impl Draft {
     pub(super) fn add_script(&mut self, script: Script) {
-        let (path, is_program) = match script {
+        let is_program = match script {
             Script::Text(text) => {
-                self.spec.files.push(InputFile::new(NAME.into(), text.as_bytes(), true));
-                (format!("./{NAME}"), text.starts_with("#!"))
+                self.spec.files.push(InputFile::new(PLACE.into(), text.as_bytes(), true));
+                text.starts_with("#!")
             }
             Script::InS3(mut input) => {
                 let place = &mut input.place;
@@ -66,11 +65,11 @@ impl Draft {
                     None => place.secret = self.usual_keys(),
                 }
                 self.spec.inputs.push(input);
-                (FETCHED.into(), false)
+                false
             }
         };
-        self.spec.command =
-            if is_program { vec![path] } else { vec!["/bin/sh".into(), "-c".into(), RUN_ANY.into(), path] };
+        let runner = ["/bin/sh", "-c", RUN_ANY].into_iter().filter(|_| !is_program);
+        self.spec.command = runner.chain([PLACE]).map(String::from).collect();
         self.spec.entrypoint = self.spec.image.as_ref().map(|_| String::new());
     }
 

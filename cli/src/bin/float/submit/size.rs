@@ -22,8 +22,8 @@ pub async fn offerings(client: &Client) -> Result<Vec<Offering>> {
     collect(usize::MAX, page).await
 }
 
-pub fn needs_offerings(spec: &JobSpec, options: &SubmitOptions) -> bool {
-    options.inst_type.is_some() || spec.max_cpus.is_some() || spec.max_memory.is_some()
+pub fn needs_offerings(spec: &JobSpec) -> bool {
+    !spec.instance_types.is_empty() || spec.max_cpus.is_some() || spec.max_memory.is_some()
 }
 
 pub fn find<'a>(offerings: &'a [Offering], name: &str) -> Result<&'a Offering> {
@@ -59,22 +59,23 @@ impl Draft {
     pub(super) fn fit(&mut self, options: &SubmitOptions, offerings: &[Offering]) -> Result<()> {
         if let Some(offering) = options.inst_type.as_deref().map(|name| find(offerings, name)).transpose()? {
             let spec = &mut self.spec;
-            (spec.gpus, spec.architecture) = (options.gpu_count.unwrap_or(offering.gpus), Some(offering.architecture));
+            spec.gpus = options.gpu_count.unwrap_or(offering.gpus);
             let whole = all_of(offering, spec);
             spec.cpus = options.cpu.map_or(whole.cpus, |_| spec.cpus);
             // A type is sold with more memory than it has left for a job, and scripts give the figure of sale.
             let is_all = options.mem.is_none() || (spec.memory > whole.memory && spec.memory.0 <= as_sold(offering));
             spec.memory = if is_all { whole.memory } else { spec.memory };
         }
+        let allowed = offerings.iter().filter(|it| allows(&self.spec.instance_types, &it.pool.instance_type));
+        self.spec.architecture = allowed.map(|it| it.architecture).min();
         self.lower_tops(offerings);
         Ok(())
     }
 
     /// Engines ask for up to four times what a task needs, whether or not there is such a type.
     fn lower_tops(&mut self, offerings: &[Offering]) {
-        let architecture = self.spec.architecture.or(offerings.iter().map(|it| it.architecture).min());
         // Each type is listed in one zone only, so opcenter is left to judge those.
-        let least = JobSpec { architecture, zones: Vec::new(), ..self.spec.clone() };
+        let least = JobSpec { zones: Vec::new(), ..self.spec.clone() };
         let (asked, fitting) = (least.at_most().size(), offerings.iter().filter(|it| it.fits(&least)));
         let reach =
             |it: &Offering| TaskSize { cpus: it.cpus.min(asked.cpus), memory: it.memory_for(&least).min(asked.memory) };

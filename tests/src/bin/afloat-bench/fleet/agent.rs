@@ -1,4 +1,4 @@
-//! An agent that speaks the real protocol at the real pace, and runs nothing.
+//! An agent that speaks the real protocol at the pace of a host whose jobs are old, and runs nothing.
 
 use std::{
     collections::HashMap,
@@ -10,9 +10,10 @@ use afloat_client::AgentClient;
 use afloat_cloud::LaunchRequest;
 use afloat_model::{
     checkpoint::{CheckpointId, CheckpointInfo, Trigger},
+    ids::HostId,
     protocol::{
         AttemptId, AttemptOrder, Begin, CloudSignals, Directive, Fact, Journal, PROTOCOL_VERSION, Registration, Report,
-        UsageSample,
+        UsageSample, gathering,
     },
 };
 use chrono::Utc;
@@ -122,13 +123,13 @@ impl Agent {
         while client.register(&registration).await.is_err() {
             sleep(RETRY).await;
         }
-        tokio::join!(self.follow(&client), self.keep_reporting(&client));
+        tokio::join!(self.follow(&client, &registration.host_id), self.keep_reporting(&client));
     }
 
-    async fn follow(&self, client: &AgentClient) {
+    async fn follow(&self, client: &AgentClient, host: &HostId) {
         let mut known = None;
         loop {
-            match client.assignment(known).await {
+            match client.assignment(host, known).await {
                 Err(_) => sleep(RETRY).await,
                 Ok(None) => {}
                 Ok(Some(assignment)) => {
@@ -143,7 +144,13 @@ impl Agent {
                     self.advance().then(|| self.news.notify_one());
                 }
             }
+            self.gather().await;
         }
+    }
+
+    async fn gather(&self) {
+        let attempts = self.attempts.lock().len();
+        sleep(gathering(attempts)).await;
     }
 
     /// True if there is something to tell.
@@ -187,6 +194,7 @@ impl Agent {
                 receipt.next.0
             });
             let _ = timeout(pause, self.news.notified()).await;
+            self.gather().await;
         }
     }
 }

@@ -82,6 +82,8 @@ pub fn measure(report: &mut Report) -> Result<()> {
     cloud.reclaim(RECLAIMED as usize, NOTICE);
     let has_settled = |job: &JobHandle<'_>| job.tasks_in(JobState::Running) == 1000;
     let floats = || jobs.iter().map(|job| job.show().floats).sum::<u32>();
+    // Asking opcenter would add to its load, so that waits until the end is near.
+    wait_for("the replacements", || cloud.launches_since(noticed).len() >= RECLAIMED as usize)?;
     wait_for("every task to float", || floats() >= RECLAIMED * TASKS_PER_HOST && jobs.iter().all(has_settled))?;
     let (all_running, requests) = (noticed.elapsed().as_secs_f64(), cloud.launches_since(noticed));
     let count = |kind| jobs.iter().map(|job| job.count(kind) as u32).sum::<u32>();
