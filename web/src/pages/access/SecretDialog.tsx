@@ -39,7 +39,10 @@ export function SecretDialog({ replacing, onClose }: { replacing?: string; onClo
           )}
         </Field>
       )}
-      <Field label="Value" hint="Only your jobs can read it. For S3, ACCESS_KEY:SECRET_KEY; for a registry, USER:PASSWORD">
+      <Field
+        label="Value"
+        hint="Only your jobs can read it. For S3, ACCESS_KEY:SECRET_KEY; for a registry, USER:PASSWORD"
+      >
         {(control) => (
           <textarea
             {...control}
