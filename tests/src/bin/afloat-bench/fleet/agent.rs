@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -10,7 +13,7 @@ use afloat_client::AgentClient;
 use afloat_cloud::LaunchRequest;
 use afloat_model::{
     checkpoint::{CheckpointId, CheckpointInfo, Trigger},
-    ids::HostId,
+    ids::{HostId, TaskId},
     protocol::{
         AttemptId, AttemptOrder, Begin, CloudSignals, Directive, Fact, Journal, PROTOCOL_VERSION, Registration, Report,
         UsageSample, gathering,
@@ -28,8 +31,12 @@ const SAMPLE_EVERY: Duration = Duration::from_secs(30);
 /// Before the power goes, for the last checkpoint.
 const LEAD: Duration = Duration::from_secs(15);
 
+/// Each task's newest checkpoint. It outlasts the host, so the next one can find what was never reported.
+pub type Store = Arc<Mutex<HashMap<TaskId, CheckpointInfo>>>;
+
 struct Attempt {
     order: AttemptOrder,
+    store: Store,
     facts: Vec<Fact>,
     acknowledged: usize,
     checkpoints: u32,
@@ -39,15 +46,19 @@ struct Attempt {
 
 impl Attempt {
     /// Its periods begin at random, as they would in a fleet that has run for long.
-    fn new(order: AttemptOrder) -> Self {
+    fn new(order: AttemptOrder, store: Store) -> Self {
         let some_of = |period: Duration| Instant::now() + period.mul_f64(rand::random());
+        let found = store.lock().get(&order.id.task_id).cloned().filter(|info| {
+            Some(info.id.generation) == order.search_generation && info.id.number > order.newest_checkpoint
+        });
         Self {
-            facts: vec![Fact::Prepared { checkpoints: Vec::new(), result: None }],
+            checkpoints: found.as_ref().map_or(order.newest_checkpoint, |info| info.id.number),
+            facts: vec![Fact::Prepared { checkpoints: Vec::from_iter(found), result: None }],
             acknowledged: 0,
-            checkpoints: order.newest_checkpoint,
             next_sample: some_of(SAMPLE_EVERY),
             next_checkpoint: some_of(order.spec.checkpoint_every.0.unwrap_or_default().0),
             order,
+            store,
         }
     }
 
@@ -70,6 +81,7 @@ impl Attempt {
             cooperative: false,
             memory_limit_bytes: 0,
         };
+        self.store.lock().insert(self.order.id.task_id.clone(), info.clone());
         self.facts.push(Fact::Checkpointed { info, request: 0 });
     }
 
@@ -97,12 +109,30 @@ pub struct Agent {
     attempts: Mutex<HashMap<AttemptId, Attempt>>,
     cloud: Mutex<CloudSignals>,
     news: Notify,
+    noticed: Notify,
+    time_is_up: AtomicBool,
+    store: Store,
 }
 
 impl Agent {
+    pub fn new(store: Store) -> Self {
+        Self { store, ..Self::default() }
+    }
+
     pub fn give_notice(&self, notice: Duration) {
         self.cloud.lock().reclaim_at = Some(Utc::now() + notice);
         self.news.notify_one();
+        self.noticed.notify_one();
+    }
+
+    /// Saves by its own clock, whether or not opcenter answers, and returns when the power goes.
+    async fn last_out_notice(&self) {
+        self.noticed.notified().await;
+        let left = self.cloud.lock().reclaim_at.and_then(|at| (at - Utc::now()).to_std().ok());
+        sleep(left.unwrap_or_default().saturating_sub(LEAD)).await;
+        self.time_is_up.store(true, Ordering::Relaxed);
+        self.advance().then(|| self.news.notify_one());
+        sleep(LEAD).await;
     }
 
     pub async fn run(self: Arc<Self>, url: String, launch: LaunchRequest) {
@@ -123,7 +153,11 @@ impl Agent {
         while client.register(&registration).await.is_err() {
             sleep(RETRY).await;
         }
-        tokio::join!(self.follow(&client, &registration.host_id), self.keep_reporting(&client));
+        tokio::select! {
+            () = self.follow(&client, &registration.host_id) => {}
+            () = self.keep_reporting(&client) => {}
+            () = self.last_out_notice() => {}
+        }
     }
 
     async fn follow(&self, client: &AgentClient, host: &HostId) {
@@ -137,8 +171,8 @@ impl Agent {
                     let mut attempts = self.attempts.lock();
                     attempts.retain(|id, _| assignment.attempts.iter().any(|order| order.id == *id));
                     for order in assignment.attempts {
-                        attempts.entry(order.id.clone()).or_insert_with(|| Attempt::new(order.clone())).order =
-                            order.clone();
+                        let new = || Attempt::new(order.clone(), self.store.clone());
+                        attempts.entry(order.id.clone()).or_insert_with(new).order = order.clone();
                     }
                     drop(attempts);
                     self.advance().then(|| self.news.notify_one());
@@ -155,7 +189,7 @@ impl Agent {
 
     /// True if there is something to tell.
     fn advance(&self) -> bool {
-        let time_is_up = self.cloud.lock().reclaim_at.is_some_and(|at| at - LEAD <= Utc::now());
+        let time_is_up = self.time_is_up.load(Ordering::Relaxed);
         let mut attempts = self.attempts.lock();
         attempts.values_mut().for_each(|attempt| attempt.advance(time_is_up));
         attempts.values().any(|attempt| attempt.facts.len() > attempt.acknowledged)

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{net::UnixListener, task::JoinHandle};
 
-use super::agent::Agent;
+use super::agent::{Agent, Store};
 
 struct Instance {
     agent: Arc<Agent>,
@@ -32,13 +32,14 @@ impl Drop for Instance {
 
 pub struct Cloud {
     opcenter: String,
+    store: Store,
     instances: Mutex<BTreeMap<String, Instance>>,
 }
 
 impl Cloud {
     /// Call within a runtime.
     pub fn start(folder: &Path, opcenter: String) -> std::io::Result<Arc<Self>> {
-        let cloud = Arc::new(Self { opcenter, instances: Mutex::default() });
+        let cloud = Arc::new(Self { opcenter, store: Store::default(), instances: Mutex::default() });
         let answer = async |State(cloud): State<Arc<Self>>, Json(call)| Json(json!({"Ok": cloud.answer(call)}));
         let routes = Router::new().route("/", post(answer)).with_state(cloud.clone());
         tokio::spawn(axum::serve(UnixListener::bind(folder.join(API_SOCKET))?, routes).into_future());
@@ -51,7 +52,7 @@ impl Cloud {
             Call::Launch { request, .. } => {
                 let (id, pool) = (request.host_id.to_string(), request.pools().remove(0));
                 instances.entry(id.clone()).or_insert_with(|| {
-                    let agent = Arc::new(Agent::default());
+                    let agent = Arc::new(Agent::new(self.store.clone()));
                     let power = tokio::spawn(agent.clone().run(self.opcenter.clone(), request));
                     Instance { agent, power, launched_at: Instant::now(), reclaim_at: None }
                 });

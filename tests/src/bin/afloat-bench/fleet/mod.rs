@@ -87,9 +87,12 @@ pub fn measure(report: &mut Report) -> Result<()> {
     wait_for("every task to float", || floats() >= RECLAIMED * TASKS_PER_HOST && jobs.iter().all(has_settled))?;
     let (all_running, requests) = (noticed.elapsed().as_secs_f64(), cloud.launches_since(noticed));
     let count = |kind| jobs.iter().map(|job| job.count(kind) as u32).sum::<u32>();
-    let (restored, lost) = (count("restore.finished"), count("work.lost") + count("host.unfit"));
-    let text = format!("{restored} restored in {all_running:.0} s, {lost} with a loss");
-    report.row("1,000 notices at once: tasks", "all 5,000", None, [Cell(text, (restored, lost) == (5000, 0))]);
+    let [restored, lost, given_up, late] = ["restore.finished", "work.lost", "host.unfit", "host.lost"].map(count);
+    let text =
+        format!("{restored} restored in {all_running:.0} s, {lost} with a loss, {given_up} on hosts given up on");
+    let has_floated = (restored, lost, given_up) == (5000, 0, 0);
+    report.row("1,000 notices at once: tasks", "all 5,000", None, [Cell(text, has_floated)]);
+    report.row("1,000 notices at once: tasks that outlasted their host", "", None, [Cell(late.to_string(), true)]);
     let [first, median, last] = [0, requests.len() / 2, requests.len() - 1].map(|place| requests[place]);
     let text = format!("first {first:.1} s, median {median:.1} s, last {last:.1} s");
     report.row("1,000 notices at once: notice to replacement request", "", None, [Cell(text, true)]);
