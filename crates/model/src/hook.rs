@@ -54,7 +54,9 @@ impl Hooks {
 
 /// The file that runs a script, however it was saved, and whether or not it names an interpreter.
 pub fn executable(script: &str) -> String {
-    let script = script.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    // Among lines that end in LF, a lone CR is the script's own text.
+    let line_end = if script.contains('\n') { "\r\n" } else { "\r" };
+    let script = script.trim_start_matches('\u{feff}').replace(line_end, "\n");
     if script.trim_start().starts_with("#!") { script.trim_start().into() } else { format!("#!/bin/sh\n{script}") }
 }
 
@@ -62,8 +64,9 @@ pub fn executable(script: &str) -> String {
 mod tests {
     #[test]
     fn a_script_runs_the_same_however_it_is_saved() {
-        for saved in ["\u{feff}#!/bin/sh\r\ntrue\r\n", "\n#!/bin/sh\ntrue\n", "true\n"] {
+        for saved in ["\u{feff}#!/bin/sh\r\ntrue\r\n", "#!/bin/sh\rtrue\r", "\n#!/bin/sh\ntrue\n", "true\n"] {
             assert_eq!(super::executable(saved), "#!/bin/sh\ntrue\n");
         }
+        assert_eq!(super::executable("tr -d '\r'\n"), "#!/bin/sh\ntr -d '\r'\n");
     }
 }

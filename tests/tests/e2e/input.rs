@@ -13,12 +13,14 @@ fn bad_jobs_are_refused_before_anything_is_rented() {
         fs::set_permissions(afloat.scratch().join(name), PermissionsExt::from_mode(0o755)).unwrap();
     };
     write("windows.sh", b"#!/bin/sh\r\necho hi\r\n");
+    write("mac.sh", b"#!/bin/sh\recho hi");
     fs::File::create(afloat.scratch().join("huge")).unwrap().set_len(1 << 40).unwrap();
-    let options: [(&[&str], &str); 14] = [
+    let options: [(&[&str], &str); 15] = [
         (&[], "command: is missing"),
         (&["no-such-program"], "command: there is no program `no-such-program`"),
         (&["./absent.sh"], "command: `./absent.sh` is not among the job's files"),
         (&["--file", "windows.sh", "./windows.sh"], "CRLF"),
+        (&["--file", "mac.sh", "./mac.sh"], "CR line ends"),
         (&["--file", "absent.txt", "true"], "files: absent.txt: No such file"),
         (&["--file", "huge", "true"], "at most 16 MiB"),
         (&["--file", "windows.sh", "--file", "./windows.sh", "true"], "two files are named"),

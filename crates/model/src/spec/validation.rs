@@ -176,8 +176,8 @@ fn validate_script(program: &str, bytes: &[u8]) -> Result<(), Invalid> {
     let first_line = bytes.split(|byte| *byte == b'\n').next().unwrap_or_default();
     let fault = if first_line.starts_with("\u{feff}#!".as_bytes()) {
         "begins with a byte order mark; save it without one"
-    } else if first_line.starts_with(b"#!") && first_line.ends_with(b"\r") {
-        "has Windows (CRLF) line ends; save it with LF"
+    } else if first_line.starts_with(b"#!") && first_line.contains(&b'\r') {
+        "has CRLF or CR line ends; save it with LF"
     } else {
         return Ok(());
     };
