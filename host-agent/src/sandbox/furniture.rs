@@ -10,10 +10,12 @@ use std::{
 use afloat_linux::tools;
 use afloat_model::spec::InputFile;
 use anyhow::{Context, Result};
+use nix::{fcntl::OFlag, unistd::symlinkat};
 
 use super::{
     bundle::{Bind, Process},
-    confined, host_view,
+    confined::{Confined, ROOT},
+    host_view,
 };
 
 /// The job's first process passes on signals and reaps orphans. It lives among the job's files,
@@ -21,21 +23,21 @@ use super::{
 pub const INIT: &str = "/.afloat/init";
 /// A cooperative job makes this in its state folder once it has saved.
 pub const SAVED_MARK: &str = ".saved";
-const ROOT: (u32, u32) = (0, 0);
 
 pub fn lay_out(root: &Path, process: &Process, has_image: bool, files: &[InputFile]) -> Result<()> {
     if !has_image {
         make_skeleton(root)?;
     }
-    if confined::find(root, "/tmp".as_ref())?.is_none() {
-        fs::set_permissions(confined::folder(root, "/tmp".as_ref(), ROOT)?, PermissionsExt::from_mode(0o1777))?;
+    let root = Confined::as_root(root)?;
+    if root.kind_of("/tmp".as_ref())?.is_none() {
+        root.folder("/tmp".as_ref(), Some(ROOT))?.set_permissions(PermissionsExt::from_mode(0o1777))?;
     }
-    let mut init = confined::create(root, INIT.as_ref(), ROOT)?;
+    let mut init = root.create(INIT.as_ref(), ROOT)?;
     io::copy(&mut File::open(tools::find("tini-static")?)?, &mut init)?;
     init.set_permissions(PermissionsExt::from_mode(0o755))?;
-    confined::folder(root, process.folder.as_ref(), process.owner())?;
+    root.folder(process.folder.as_ref(), Some(process.owner()))?;
     for input in files {
-        let mut file = confined::create(root, &Path::new(&process.folder).join(&input.name), process.owner())?;
+        let mut file = root.create(&Path::new(&process.folder).join(&input.name), process.owner())?;
         file.write_all(&input.bytes()?)?;
         file.set_permissions(PermissionsExt::from_mode(if input.executable { 0o755 } else { 0o644 }))?;
     }
@@ -47,21 +49,17 @@ pub fn link(root: &Path, binds: &[Bind], path: &str, target: &str) -> Result<()>
     let in_bind =
         binds.iter().find_map(|bind| Some((bind.source.as_path(), Path::new(path).strip_prefix(&bind.at).ok()?)));
     let (root, inner) = in_bind.unwrap_or((root, path.as_ref()));
-    let make = || {
-        let (parent, name) = inner.parent().zip(inner.file_name()).context("that is a folder")?;
-        let place = confined::folder(root, parent, ROOT)?.join(name);
-        let _ = fs::remove_file(&place);
-        anyhow::Ok(symlink(target, place)?)
-    };
-    make().with_context(|| format!("cannot make the link {path}"))
+    Confined::as_root(root)?.link(inner, target.as_ref()).with_context(|| format!("cannot make the link {path}"))
 }
 
 /// In the folders that every loader searches, so that a script which sets `LD_LIBRARY_PATH` anew still finds them.
-pub fn link_libraries(root: &Path, libraries: &[(String, PathBuf)]) -> Result<()> {
+pub fn link_libraries(root: &Confined, libraries: &[(String, PathBuf)]) -> Result<()> {
     for folder in ["/usr/lib", "/usr/lib64"].into_iter().filter(|_| !libraries.is_empty()) {
-        let Some(folder) = confined::find(root, folder.as_ref())? else { continue };
+        let Ok(folder) = root.open(folder.as_ref(), OFlag::O_PATH | OFlag::O_DIRECTORY) else { continue };
         // The image's own stay.
-        libraries.iter().for_each(|(name, target)| drop(symlink(target, folder.join(name))));
+        for (name, target) in libraries {
+            let _ = symlinkat(target, &folder, name.as_str());
+        }
     }
     Ok(())
 }

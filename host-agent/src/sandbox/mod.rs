@@ -39,10 +39,10 @@ use nix::{
     unistd::{UnlinkatFlags, unlinkat},
 };
 pub use runc::{Invocation, Refusal, Runc};
-use walkdir::WalkDir;
 
 use self::{
     bundle::{Bind, Process},
+    confined::Confined,
     host_view::HostView,
     image::Image,
     mesh::Mesh,
@@ -209,31 +209,38 @@ impl Sandbox {
         bundle.write(&self.dir)
     }
 
+    fn root(&self) -> Result<Confined> {
+        Confined::as_root(&self.bundle()?.root)
+    }
+
     /// The files that a job starts with.
     pub fn furnish(&self, files: &[InputFile]) -> Result<()> {
         let Bundle { root, order, binds, .. } = self.bundle()?;
         furniture::lay_out(root, &self.process, self.image.is_some(), files)?;
-        toolbox::make_room(root)?;
+        let confined = self.root()?;
+        toolbox::make_room(&confined)?;
         order.spec.links.iter().try_for_each(|(path, target)| furniture::link(root, binds, path, target))?;
-        order.spec.nodes.map_or(Ok(()), |nodes| ranks::lay_out(root, nodes))?;
+        order.spec.nodes.map_or(Ok(()), |nodes| ranks::lay_out(&confined, nodes))?;
         if order.spec.cooperative.is_some() {
-            confined::folder(root, STATE_DIR.as_ref(), self.process.owner())?;
+            confined.folder(STATE_DIR.as_ref(), Some(self.process.owner()))?;
         }
-        self.image.as_ref().map_or(Ok(()), |_| furniture::link_libraries(root, &self.gpus.libraries()))
+        self.image.as_ref().map_or(Ok(()), |_| furniture::link_libraries(&confined, &self.gpus.libraries()))
     }
 
     /// Whether a cooperative job has said that its state is saved, since the last time that this was asked.
     pub fn take_saved_mark(&self) -> Result<bool> {
-        let folder = confined::open(&self.bundle()?.root, STATE_DIR.as_ref(), OFlag::O_PATH | OFlag::O_DIRECTORY);
+        let folder = self.root()?.open(STATE_DIR.as_ref(), OFlag::O_PATH | OFlag::O_DIRECTORY);
         Ok(folder.and_then(|folder| unlinkat(folder, furniture::SAVED_MARK, UnlinkatFlags::NoRemoveDir)).is_ok())
     }
 
     /// Of anything in a cooperative job's state folder.
     pub fn state_changed_at(&self) -> Option<SystemTime> {
-        let folder =
-            confined::open(&self.bundle.get()?.root, STATE_DIR.as_ref(), OFlag::O_PATH | OFlag::O_DIRECTORY).ok()?;
-        let entries = WalkDir::new(confined::name_of(&folder).join(".")).into_iter().flatten();
-        entries.filter_map(|entry| entry.metadata().ok()?.modified().ok()).max()
+        let root = self.root().ok()?;
+        let changed_at = |(path, _): (PathBuf, _)| {
+            let entry = root.open(&Path::new(STATE_DIR).join(path), OFlag::O_PATH | OFlag::O_NOFOLLOW).ok()?;
+            fs::File::from(entry).metadata().ok()?.modified().ok()
+        };
+        root.walk(STATE_DIR.as_ref()).ok()?.into_iter().filter_map(changed_at).max()
     }
 
     /// Clears what a reboot would, for a cooperative job that is started again. None of its processes may be left.
@@ -247,7 +254,8 @@ impl Sandbox {
     }
 
     pub fn fetch_inputs(&self, interrupt: Interrupt<'_>) -> Result<()> {
-        let Bundle { order, root, .. } = self.bundle()?;
+        let order = &self.bundle()?.order;
+        let root = &self.root()?;
         order
             .spec
             .inputs
@@ -256,13 +264,15 @@ impl Sandbox {
     }
 
     pub fn link_among_outputs(&self) -> Option<PathBuf> {
-        let Bundle { order, root, .. } = self.bundle.get()?;
-        order.spec.outputs.iter().find_map(|output| staging::link_in(output, root))
+        let root = self.root().ok()?;
+        self.bundle.get()?.order.spec.outputs.iter().find_map(|output| staging::link_in(output, &root))
     }
 
     /// Returns the paths at which the job has left nothing.
     pub fn store_outputs(&self, interrupt: Interrupt<'_>) -> Result<Vec<String>> {
-        let (Bundle { order, root, .. }, mut missing) = (self.bundle()?, Vec::new());
+        let order = &self.bundle()?.order;
+        let root = &self.root()?;
+        let mut missing = Vec::new();
         for output in &order.spec.outputs {
             if !staging::store(output, order.index.unwrap_or(0), &self.s3, root, interrupt)? {
                 missing.push(output.path.clone());

@@ -23,7 +23,8 @@ use nix::{
 };
 
 use super::{
-    Disk, confined,
+    Disk,
+    confined::{self, Confined},
     s3fs::{S3Access, S3Mount},
 };
 use crate::criu::quirks::descriptors;
@@ -121,7 +122,7 @@ impl DataMounts {
         let opened = if root.is_file() {
             nix::fcntl::open(root, flags, Mode::empty())
         } else {
-            confined::open(root, path, flags)
+            Confined::as_root(root).ok()?.open(path, flags)
         };
         opened.ok().map(File::from)
     }

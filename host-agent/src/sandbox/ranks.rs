@@ -1,12 +1,15 @@
 //! What a rank finds in its sandbox to reach the others: names, variables, a host file and a remote shell.
 
-use std::{fs, io::Write, os::unix::fs::PermissionsExt, path::Path};
+use std::{fs, io::Write, os::unix::fs::PermissionsExt};
 
 use afloat_linux::tools;
 use afloat_model::group::{rank_address, rank_name};
 use anyhow::Result;
 
-use super::{confined, mesh::LINK};
+use super::{
+    confined::{Confined, ROOT},
+    mesh::LINK,
+};
 
 pub const TOOLS: &str = "/.afloat/bin";
 const HOST_FILE: &str = "/.afloat/hosts";
@@ -39,7 +42,7 @@ pub fn variables(rank: u32, nodes: u32) -> Vec<(String, String)> {
 }
 
 /// They rest on a static busybox, and so work in any image.
-pub fn lay_out(root: &Path, nodes: u32) -> Result<()> {
+pub fn lay_out(root: &Confined, nodes: u32) -> Result<()> {
     let hosts: String = (0..nodes).map(|rank| rank_name(rank) + "\n").collect();
     let files: [(String, &[u8]); 4] = [
         (HOST_FILE.into(), hosts.as_bytes()),
@@ -48,7 +51,7 @@ pub fn lay_out(root: &Path, nodes: u32) -> Result<()> {
         (format!("{TOOLS}/afloat-lead"), include_bytes!("rank_tools/afloat-lead")),
     ];
     files.into_iter().try_for_each(|(path, content)| {
-        let mut file = confined::create(root, path.as_ref(), (0, 0))?;
+        let mut file = root.create(path.as_ref(), ROOT)?;
         file.write_all(content)?;
         Ok(file.set_permissions(PermissionsExt::from_mode(0o755))?)
     })

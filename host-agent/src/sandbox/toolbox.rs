@@ -11,7 +11,7 @@ use afloat_linux::{process::run, tools};
 use afloat_model::protocol::{JOB_TOKEN, RELAY};
 use anyhow::Result;
 
-use super::confined;
+use super::confined::{Confined, ROOT};
 
 pub const PLACE: &str = "/.afloat/tools";
 const COPIES: &str = "/.afloat/programs";
@@ -65,6 +65,6 @@ fn fill(folder: &Path, programs: &[PathBuf]) -> Result<()> {
 }
 
 /// For the copies that the launchers make, as whatever user runs them.
-pub fn make_room(root: &Path) -> Result<()> {
-    Ok(fs::set_permissions(confined::folder(root, COPIES.as_ref(), (0, 0))?, Permissions::from_mode(0o1777))?)
+pub fn make_room(root: &Confined) -> Result<()> {
+    Ok(root.folder(COPIES.as_ref(), Some(ROOT))?.set_permissions(Permissions::from_mode(0o1777))?)
 }

@@ -69,6 +69,31 @@ fn a_link_does_not_lead_out_of_the_paths_that_are_open() {
 }
 
 #[test]
+fn a_link_in_a_bucket_neither_reads_nor_writes_the_hosts_files() {
+    let minio = Minio::start();
+    let afloat = deploy(&minio, minio.port);
+    let private = scratch_dir();
+    let marker = private.path().join("marker");
+    fs::write(&marker, "private").unwrap();
+    let script = format!("ln -s {} /s3/folder && ln -s {} /s3/result", private.path().display(), marker.display());
+    afloat.submit(&["--mount", "s3://lab/trap:/s3:rw,secret=keys"], &["sh", "-c", &script]).await_success();
+
+    for link in ["folder", "result"] {
+        let reader = afloat.submit(&["--input", &format!("s3://lab/trap/{link}:/work/in:secret=keys")], &["true"]);
+        assert_eq!(reader.await_end().state, JobState::Failed);
+        assert!(reader.reason().contains(&format!("{link} is a link")), "{}", reader.reason());
+    }
+    for path in ["out/result", "out/folder/marker"] {
+        let script = format!("mkdir -p $(dirname {path}); echo theirs >{path}");
+        let writer = afloat.submit(&["--output", "s3://lab/trap/:/work/out:secret=keys"], &["sh", "-c", &script]);
+        assert!(writer.await_event("task.warning", 1).message.contains("is a link"));
+        writer.afloat("cancel", &[]);
+    }
+    assert_eq!(fs::read_to_string(marker).unwrap(), "private");
+    afloat.finish();
+}
+
+#[test]
 fn no_mount_shows_the_checkpoint_store() {
     let nfs = scratch_dir();
     fs::create_dir(nfs.path().join("store")).unwrap();
