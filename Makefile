@@ -1,11 +1,12 @@
 TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 # Only the finished programs run as root, never the build.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo -E)
-CARGO_TEST := cargo test --locked --workspace --no-fail-fast $(if $(SUDO),--config 'target."cfg(unix)".runner="$(SUDO)"')
+AS_ROOT_RUNNER := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(SUDO)"')
+NEXTEST := cargo nextest run --locked --workspace $(AS_ROOT_RUNNER)
 NPM_AS_ROOT := $(SUDO) $(if $(SUDO),env "PATH=$(PATH)") npm --prefix web
 
 # No AWS code in a test may go looking for a real account.
-GUARDED := test test-aws test-web test-install bench bench-web soak demo
+GUARDED := test test-long test-aws test-web test-install bench bench-web soak demo
 $(GUARDED): export AWS_EC2_METADATA_DISABLED = true
 $(GUARDED): export AWS_ACCESS_KEY_ID = afloat-test
 $(GUARDED): export AWS_SECRET_ACCESS_KEY = afloat-test-secret
@@ -37,18 +38,22 @@ demo: setup
 	scripts/demo.sh $(TARGET)/debug
 
 test: lint
-	$(CARGO_TEST)
-	$(MAKE) test-web test-install
+	$(NEXTEST)
+	$(MAKE) test-web
+
+test-long: test-build
+	$(NEXTEST) --profile long
+	$(MAKE) test-install
 
 test-aws: test-build
-	$(CARGO_TEST) --test aws
+	$(NEXTEST) --test aws
 
 test-web: test-build web/node_modules
 	$(NPM_AS_ROOT) test
 
 test-install: test-build
 	scripts/install-both-ways.sh $(TARGET)
-	$(CARGO_TEST) --test install
+	$(NEXTEST) --profile install --test install
 
 lint: test-build web/node_modules
 	cargo fmt --all --check

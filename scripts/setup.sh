@@ -180,6 +180,7 @@ install_packages
 install_criu
 if wants build; then check_node; fi
 if wants test; then
+    have cargo-nextest || cargo install --locked cargo-nextest
     install_from_conda minio minio-server
     install_from_pypi moto_server "moto[server]==$moto_version"
     install_from_pypi cfn-lint "cfn-lint==$cfn_lint_version"

@@ -4,6 +4,7 @@ use std::{
     collections::HashMap,
     ffi::OsString,
     fs,
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     process::{Child, Command, Output},
 };
@@ -20,12 +21,14 @@ use afloat_model::{
 };
 use nix::{
     sys::signal::{Signal, kill},
-    unistd::Pid,
+    unistd::{Pid, User},
 };
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
-use crate::{JobHandle, StandInDriver, eventually, job_file, leaks, minio, processes, program, scratch_dir, until};
+use crate::{
+    JobHandle, StandInDriver, eventually, job_file, leaks, minio, postgres, processes, program, scratch_dir, until,
+};
 
 pub struct Deployment {
     scratch: TempDir,
@@ -46,7 +49,7 @@ impl Deployment {
     }
 
     pub fn with_config(yaml: &str) -> Self {
-        Self::in_folder(scratch_dir(), "state", yaml)
+        Self::served_elsewhere(scratch_dir()).with_empty_database().begin(yaml)
     }
 
     pub fn in_folder(scratch: TempDir, name: &str, config: &str) -> Self {
@@ -65,7 +68,16 @@ impl Deployment {
     pub fn with_gpus(driver: &StandInDriver, config: &str) -> Self {
         let mut deployment = Self::served_elsewhere(scratch_dir());
         deployment.nvidia_root = Some(driver.root().into());
-        deployment.begin(config)
+        deployment.with_empty_database().begin(config)
+    }
+
+    /// Spares opcenter its `initdb`.
+    fn with_empty_database(self) -> Self {
+        let folder = self.dir.join("postgres");
+        let owner = User::from_name("postgres").ok().flatten().unwrap_or_else(postgres::nobody);
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).expect("the scratch folder is writable");
+        postgres::copy_empty_database(&folder.join("data"), &owner).expect("Postgres makes its folder");
+        self
     }
 
     fn begin(mut self, config: &str) -> Self {

@@ -1,11 +1,15 @@
 //! A Postgres server for `opcenter serve`, reachable only through a socket.
 
 use std::{
+    fs::{self, File},
+    io::Write,
     os::unix::{fs::chown, process::CommandExt},
+    path::{Path, PathBuf},
     process::{Child, Command},
 };
 
 use afloat_linux::{
+    files::remove_tree,
     process::{detach, run},
     tools,
 };
@@ -26,9 +30,8 @@ pub struct Postgres {
 impl Postgres {
     pub fn start() -> Self {
         let postgres = Self { server: None.into(), folder: scratch_dir() };
-        let mut initdb = postgres.command("initdb", "-D data -U afloat -A trust -E UTF8 --locale=C --no-sync");
         chown(postgres.folder.path(), Some(nobody().uid.as_raw()), None).expect("the tests run as root");
-        run(&mut initdb).expect("Postgres makes its folder");
+        copy_empty_database(&postgres.folder.path().join("data"), &nobody()).expect("Postgres makes its folder");
         postgres.revive();
         postgres
     }
@@ -74,7 +77,32 @@ impl Postgres {
     }
 }
 
-fn nobody() -> User {
+/// `initdb` takes longer than many a test, so it runs once for each build of Postgres.
+fn empty_database() -> anyhow::Result<PathBuf> {
+    let initdb = tools::postgres_folder(None)?.join("initdb");
+    let version = run(Command::new(&initdb).arg("--version"))?.replace(|it: char| !it.is_ascii_digit(), "");
+    let cache = PathBuf::from(format!("/var/tmp/afloat-test-initdb-{version}"));
+    fs::create_dir_all(&cache)?;
+    let turn = File::open(&cache)?;
+    turn.lock()?;
+    if !cache.join("data").exists() {
+        chown(&cache, Some(nobody().uid.as_raw()), None)?;
+        remove_tree(&cache.join("new"))?;
+        let options = "-D new -U afloat -A trust -E UTF8 --locale=C --no-sync --wal-segsize=1";
+        run(Command::new(initdb).uid(nobody().uid.as_raw()).current_dir(&cache).args(options.split(' ')))?;
+        // Tests kill Postgres, but never the machine under it.
+        writeln!(File::options().append(true).open(cache.join("new/postgresql.conf"))?, "fsync = off")?;
+        fs::rename(cache.join("new"), cache.join("data"))?;
+    }
+    Ok(cache.join("data"))
+}
+
+pub(crate) fn copy_empty_database(to: &Path, owner: &User) -> anyhow::Result<()> {
+    run(Command::new("cp").arg("-a").arg(empty_database()?).arg(to))?;
+    run(Command::new("chown").args(["-R", &owner.uid.to_string()]).arg(to)).map(drop)
+}
+
+pub(crate) fn nobody() -> User {
     User::from_name("nobody").ok().flatten().expect("there is a user nobody")
 }
 

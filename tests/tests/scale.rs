@@ -1,17 +1,13 @@
-//! Tests that saturate the machine. They are a program of their own, so that they disturb no other.
+//! Tests that saturate the machine. `make test-long` runs each alone, so that it disturbs no other.
 
 use std::collections::HashSet;
 
 use afloat_model::{api::Job, task::JobState};
 use afloat_tests::{Cluster, Deployment, JobHandle, Ledger, Work, eventually, until};
-use parking_lot::Mutex;
 use serde_json::json;
-
-static MACHINE: Mutex<()> = Mutex::new(());
 
 #[test]
 fn incident_e_a_thousand_busy_tasks_each_run_once_through_reclaims_and_killed_replicas() {
-    let _alone = MACHINE.lock();
     let cluster = Cluster::start(3, json!({"policy": {"heartbeat_timeout": "20s"}}));
     let (afloat, ledger) = (&cluster.afloat, Ledger::holding(&cluster.afloat));
     afloat.run("pool set busy --max-size 8 --cpus 4 --idle-timeout 2s");
@@ -51,7 +47,6 @@ fn incident_e_a_thousand_busy_tasks_each_run_once_through_reclaims_and_killed_re
 
 #[test]
 fn opcenter_is_killed_with_hundreds_of_jobs_in_mixed_states_and_none_fails_or_reruns() {
-    let _alone = MACHINE.lock();
     let afloat = Deployment::start();
     let ledger = Ledger::holding(&afloat);
     afloat.run("pool set many --max-size 3 --cpus 4 --idle-timeout 1s");
