@@ -80,7 +80,7 @@ def wipe_on_fork():
         while not finished.is_set():
             time.sleep(0.005)
             now = time.time()
-            if now - last > 0.2:
+            if now - last > 0.05:
                 leaks.append(fork_sees_data(memory))
             last = now
 
