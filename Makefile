@@ -58,7 +58,7 @@ test-install: test-build
 lint: test-build web/node_modules
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
-	shellcheck .ci/run scripts/*.sh deploy/*.sh tests/jobs/*.sh host-agent/src/sandbox/*.sh host-agent/src/sandbox/rank_tools/* \
+	shellcheck .ci/run scripts/*.sh deploy/*.sh tests/jobs/*.sh tests/jobs/*/*.sh host-agent/src/sandbox/*.sh host-agent/src/sandbox/rank_tools/* \
 		cli/src/bin/float/submit/*.sh
 	npm --prefix web run check
 

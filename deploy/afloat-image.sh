@@ -34,6 +34,8 @@ configure_hosts() {
     # EBS can stall for longer than the default 30 s, and the file system would then turn read-only.
     put /etc/default/grub.d/90-afloat.cfg <<GRUB
 GRUB_CMDLINE_LINUX="\$GRUB_CMDLINE_LINUX nvme_core.io_timeout=$longest_io_timeout"
+# CRIU corrupts the registers of a program that uses SVE.
+GRUB_CMDLINE_LINUX="\$GRUB_CMDLINE_LINUX arm64.nosve"
 GRUB
     update-grub
     # Loaded at boot, so that the first checkpoint or restore does not wait for them.

@@ -108,7 +108,7 @@ CONTROL
 # Few suites have a CRIU that is new enough, so it cannot be a dependency.
 add_service afloat-agent
 build_package afloat-agent host-agent \
-    "afloat-cli (= $debian_version), busybox-static, ca-certificates, e2fsprogs, iproute2, nftables, runc, s3fs, skopeo, tini, umoci" <<'CONTROL'
+    "afloat-cli (= $debian_version), busybox-static, ca-certificates, e2fsprogs, erofs-utils, iproute2, nftables, runc, s3fs, skopeo, tini, umoci" <<'CONTROL'
 Suggests: criu (>= 4.2)
 Description: run programs on spot instances - host agent
  Runs, checkpoints and restores jobs on one instance. "host-agent setup"
@@ -125,7 +125,7 @@ Description: run programs on spot instances - control service
  an instance back. "opcenter setup" installs what "opcenter local" needs.
 CONTROL
 
-cp -r "$source"/{README.md,CONTRIBUTING.md,LICENSE,deploy,docs} "$bundle/"
+cp -r "$source"/{README.md,CHANGELOG.md,CONTRIBUTING.md,LICENSE,deploy,docs,examples} "$bundle/"
 tarball=$output/${bundle##*/}.tar.gz
 tar -C "$work" --owner=0 --group=0 --numeric-owner --mode=a+rX --sort=name -c "${bundle##*/}" | gzip -1 >"$tarball"
 echo "$tarball"

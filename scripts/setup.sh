@@ -6,6 +6,8 @@ set -euo pipefail
 purpose=${1:-build}
 prefix=${AFLOAT_TOOLS:-/opt/afloat}
 criu_suite=forky
+# The agent refuses any other.
+criu_version=4.2
 oldest_node=20.19
 moto_version=5.2.7
 cfn_lint_version=1.64.0
@@ -54,13 +56,13 @@ link_tool() {
 install_packages() {
     local missing=() pair
     local wanted=(runc:runc ip:iproute2 nft:nftables mkfs.ext4:e2fsprogs tini-static:tini skopeo:skopeo umoci:umoci s3fs:s3fs
-        busybox:busybox-static)
+        busybox:busybox-static mkfs.erofs:erofs-utils)
     wants local && wanted+=(slirp4netns:slirp4netns /usr/bin/python3:python3)
     wants build && wanted+=(cc:build-essential)
     wants test && wanted+=(
         shellcheck:shellcheck /usr/bin/perl:perl /usr/bin/node:nodejs /usr/bin/javac:default-jdk-headless
         chromium:chromium docker-registry:docker-registry mpirun:openmpi-bin mpicc:libopenmpi-dev bwa:bwa samtools:samtools
-        Rscript:r-base-core /usr/bin/parallel:parallel /usr/bin/jupyter-server:jupyter-server
+        Rscript:r-base-core /usr/bin/parallel:parallel /usr/bin/jupyter-server:jupyter-server /usr/bin/rsync:rsync /usr/bin/git:git
     )
     for pair in "${wanted[@]}"; do
         have "${pair%%:*}" || missing+=("${pair##*:}")
@@ -79,10 +81,10 @@ install_packages() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-criu_is_recent() {
+criu_is_tested() {
     local version
     version=$("$1" --version 2>/dev/null | awk '/^Version/ {print $2}') || return 1
-    at_least "$version" 4.2
+    [[ $version == "$criu_version" || $version == "$criu_version".* ]]
 }
 
 debian_mirror() {
@@ -97,9 +99,9 @@ debian_mirror() {
 
 # Unpacks CRIU and its libraries from a newer Debian suite into a private folder, leaving the system's packages alone.
 install_criu() {
-    criu_is_recent "$prefix/bin/criu" && grep -q '^#!/bin/sh -p' "$prefix/bin/criu" && return
-    [[ ${AFLOAT_PRIVATE_CRIU:-} ]] || ! criu_is_recent criu || return 0
-    have apt-get || die "install CRIU 4.2 or newer so that it is on PATH, then run again"
+    criu_is_tested "$prefix/bin/criu" && grep -q '^#!/bin/sh -p' "$prefix/bin/criu" && return
+    [[ ${AFLOAT_PRIVATE_CRIU:-} ]] || ! criu_is_tested criu || return 0
+    have apt-get || die "install CRIU $criu_version so that it is on PATH, then run again"
 
     local mirror keyring=/usr/share/keyrings/debian-archive-keyring.gpg work package loader
     mirror=$(debian_mirror) || die "no Debian mirror in apt's sources: set AFLOAT_DEBIAN_MIRROR to one"
@@ -128,7 +130,7 @@ install_criu() {
         "$loader" "$(dirname "$loader")" "$prefix/criu/usr/sbin/criu" >"$work/criu"
     as_root install -m 755 "$work/criu" "$prefix/bin/criu"
     rm -rf "$work"
-    criu_is_recent "$prefix/bin/criu" || die "the CRIU in $prefix does not start, or is older than 4.2"
+    criu_is_tested "$prefix/bin/criu" || die "the CRIU in $prefix does not start, or is not version $criu_version"
 }
 
 # Takes the program's name, and then its package's.

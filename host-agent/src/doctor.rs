@@ -10,10 +10,10 @@ use afloat_model::{
 };
 use anyhow::{Result, bail, ensure};
 
-use crate::{gpu::inventory::Inventory, requirements, trial::Trial};
+use crate::{gpu::inventory::Inventory, requirements, self_test::SelfTest};
 
 /// The token is only in its memory, and the count only in its files.
-const TRIAL: &str =
+const SCRIPT: &str =
     r#"token=$(od -An -N8 -tx8 /dev/urandom); while :; do echo >>steps; echo $token $(wc -l <steps); sleep 0.05; done"#;
 
 pub fn run(json: bool) -> Result<ExitCode> {
@@ -21,23 +21,23 @@ pub fn run(json: bool) -> Result<ExitCode> {
     let requirements = requirements::OF_MACHINE.iter().chain([&requirements::TOOLS_FOR_JOBS]);
     let mut checks: Vec<Check> = requirements.map(|(name, test)| check(name, test())).collect();
     if checks.iter().all(|check| check.ok) {
-        let spec = JobSpec { command: shell_command(TRIAL), ..JobSpec::default() };
-        checks.push(check("dump and restore", Trial::run(spec, Inventory::default(), float)));
+        let spec = JobSpec { command: shell_command(SCRIPT), ..JobSpec::default() };
+        checks.push(check("dump and restore", SelfTest::run(spec, Inventory::default(), float)));
     }
     checks.extend(afloat_linux::nvidia::is_installed().then(|| check("gpus", gpus())));
     println!("{}", Check::report(&checks, json));
     Ok(if checks.iter().all(|check| check.ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn float(trial: &mut Trial) -> Result<String> {
-    trial.begin(None)?;
-    trial.await_more_output()?;
-    let checkpoint = trial.checkpoint(Directive::Park)?;
-    let before = trial.output()?;
-    trial.begin(Some(checkpoint.id))?;
-    trial.await_more_output()?;
-    trial.end(Directive::Stop)?;
-    let (after, token) = (trial.output()?, before.split(' ').next().unwrap_or_default());
+fn float(test: &mut SelfTest) -> Result<String> {
+    test.begin(None)?;
+    test.await_more_output()?;
+    let checkpoint = test.checkpoint(Directive::Park)?;
+    let before = test.output()?;
+    test.begin(Some(checkpoint.id))?;
+    test.await_more_output()?;
+    test.end(Directive::Stop)?;
+    let (after, token) = (test.output()?, before.split(' ').next().unwrap_or_default());
     let in_order = after.lines().zip(1..).all(|(line, step)| line == format!("{token} {step}"));
     ensure!(after.starts_with(&before) && in_order, "the job printed {before:?}, and after its restore {after:?}");
     Ok("a job kept its memory, files and output across a checkpoint".to_owned())

@@ -17,7 +17,7 @@ use afloat_model::{
 };
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::{gpu::inventory::Inventory, requirements, trial::Trial};
+use crate::{gpu::inventory::Inventory, requirements, self_test::SelfTest};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -52,7 +52,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let mut has_passed = true;
     for (name, spec) in [("CUDA", cuda)].into_iter().chain(pytorch) {
         println!("\n{name}");
-        let result = spec.and_then(|spec| Trial::run(spec, inventory.clone(), float));
+        let result = spec.and_then(|spec| SelfTest::run(spec, inventory.clone(), float));
         has_passed &= result.is_ok();
         println!("  {}", result.map_or_else(|error| format!("FAILED: {error:#}"), |()| "passed".into()));
     }
@@ -104,31 +104,31 @@ fn figures(info: &CheckpointInfo) -> String {
 }
 
 /// Both jobs wait for that file after step 20.
-fn run_to_the_end(trial: &mut Trial) -> Result<()> {
-    trial.await_output("step 20 ")?;
-    trial.touch("/tmp/go")?;
-    trial.end(Directive::Run)
+fn run_to_the_end(test: &mut SelfTest) -> Result<()> {
+    test.await_output("step 20 ")?;
+    test.touch("/tmp/go")?;
+    test.end(Directive::Run)
 }
 
-fn float(trial: &mut Trial) -> Result<()> {
+fn float(test: &mut SelfTest) -> Result<()> {
     let nothing = |_: &()| String::new();
-    timed("undisturbed run", || trial.begin(None).and_then(|()| run_to_the_end(trial)), nothing)?;
-    let expected = trial.output()?;
-    timed("start, and ten steps", || trial.begin(None).and_then(|()| trial.await_output("step 10 ")), nothing)?;
-    let first = timed("checkpoint, and run on", || trial.checkpoint(Directive::Run), figures)?;
+    timed("undisturbed run", || test.begin(None).and_then(|()| run_to_the_end(test)), nothing)?;
+    let expected = test.output()?;
+    timed("start, and ten steps", || test.begin(None).and_then(|()| test.await_output("step 10 ")), nothing)?;
+    let first = timed("checkpoint, and run on", || test.checkpoint(Directive::Run), figures)?;
     ensure!(first.gpu_bytes > 0, "the checkpoint holds nothing from the GPU");
-    trial.await_output("step 20 ")?;
-    let last = timed("last checkpoint, and kill", || trial.checkpoint(Directive::Park), figures)?;
-    let before = trial.output()?;
+    test.await_output("step 20 ")?;
+    let last = timed("last checkpoint, and kill", || test.checkpoint(Directive::Park), figures)?;
+    let before = test.output()?;
 
-    let gpus = &mut trial.orders.host.gpus.gpus;
+    let gpus = &mut test.orders.host.gpus.gpus;
     gpus.rotate_left(1);
     let step = if gpus.len() > 1 { "restore, on another GPU" } else { "restore, on the same GPU" };
-    timed(step, || trial.begin(Some(last.id)), nothing)?;
-    timed("checkpoint again", || trial.checkpoint(Directive::Run), figures)?;
-    timed("the rest of the run", || run_to_the_end(trial), nothing)?;
+    timed(step, || test.begin(Some(last.id)), nothing)?;
+    timed("checkpoint again", || test.checkpoint(Directive::Run), figures)?;
+    timed("the rest of the run", || run_to_the_end(test), nothing)?;
     let (output, [token, other]) =
-        (trial.output()?, [&before, &expected].map(|it| it.lines().next().unwrap_or_default()));
+        (test.output()?, [&before, &expected].map(|it| it.lines().next().unwrap_or_default()));
     let is_same = token != other && output == expected.replace(other, token);
     ensure!(is_same, "the job printed\n{output}\nand without a float\n{expected}");
     Ok(())

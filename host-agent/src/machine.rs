@@ -2,10 +2,9 @@
 
 use std::fs;
 
-use afloat_linux::{process::run, tools};
 use afloat_model::gpu::{self, Gpu};
 use afloat_snapshot::manifest::Machine;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 /// Beginnings of the x86 flags that a program can detect and then use. The rest concern only the kernel.
 const X86_EXTENSIONS: [&str; 28] = [
@@ -91,12 +90,6 @@ pub fn check_compatible(checkpoint: &Machine, host: &Machine) -> Result<()> {
         .zip(&host.gpus)
         .find_map(|(old, new)| gpu::mismatch(old, new))
         .map_or(Ok(()), |cause| bail!(cause))
-}
-
-pub fn criu_version() -> Result<String> {
-    let output = run(tools::command("criu")?.arg("--version"))?;
-    let version = output.lines().find_map(|line| line.strip_prefix("Version: ")).context("CRIU gives no version")?;
-    Ok(version.trim().to_owned())
 }
 
 /// The one from which it would reach the world. Connecting a UDP socket sends nothing.

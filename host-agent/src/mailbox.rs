@@ -25,11 +25,13 @@ use afloat_model::{
     spec::InputFile,
 };
 use anyhow::{Context, Result};
+use nix::fcntl::{FallocateFlags, fallocate};
 use serde::{Deserialize, Serialize};
 
 pub const KEEPER_LOG: &str = "keeper.log";
 pub const CRIU_LOG: &str = "criu.log";
 const DOOR: &str = "door";
+const JOURNAL_HEADROOM: i64 = 16 << 10;
 const BELL: &str = "bell";
 
 /// Each value by its name.
@@ -49,7 +51,7 @@ pub struct HostSettings {
     pub hidden_paths: Vec<PathBuf>,
     pub restore_gate: Option<SocketAddr>,
     pub criu_version: String,
-    /// Whether jobs get `afloat` and `float`. Those of a trial have no opcenter to ask.
+    /// Whether jobs get `afloat` and `float`. Those of a self-test have no opcenter to ask.
     pub has_tools: bool,
     pub gpus: crate::gpu::inventory::Inventory,
     /// On a joined machine.
@@ -63,6 +65,8 @@ pub struct Cgroups {
     pub job: Cgroup,
     /// It exists once there has been one.
     pub shells: Cgroup,
+    /// It exists while a trial restore does.
+    pub trial: Cgroup,
 }
 
 impl Cgroups {
@@ -72,15 +76,10 @@ impl Cgroups {
         let _ = self.job.kill(Duration::from_secs(5));
         self.attempt.kill(KILL_LIMIT)?;
         // A runc that was starting the job may have got further in the meantime, and was caught by the second kill.
-        self.attempt.remove()
-    }
-
-    pub fn kill_job(&self) -> Result<()> {
-        // First, since the job's first process cannot end before them.
-        if self.shells.exists() {
-            self.shells.kill(KILL_LIMIT)?;
-        }
-        self.job.kill(KILL_LIMIT)
+        self.attempt.remove()?;
+        // Each removal takes the kernel a while.
+        std::thread::spawn(afloat_linux::loop_device::remove_unused);
+        Ok(())
     }
 }
 
@@ -104,7 +103,13 @@ impl Mailbox {
 
     pub fn cgroups(&self, host: &HostSettings) -> Cgroups {
         let attempt = Cgroup::new(&host.cgroup).child(&self.name());
-        Cgroups { keeper: attempt.child("keeper"), job: attempt.child("job"), shells: attempt.child("shells"), attempt }
+        Cgroups {
+            keeper: attempt.child("keeper"),
+            job: attempt.child("job"),
+            shells: attempt.child("shells"),
+            trial: attempt.child("trial"),
+            attempt,
+        }
     }
 
     pub fn orders(&self) -> Result<Orders> {
@@ -251,6 +256,7 @@ impl Journal {
         if let Fact::Warning { message: text }
         | Fact::CheckpointFailed { cause: text, .. }
         | Fact::Uncapturable { cause: text }
+        | Fact::Tried { failure: Some(text), .. }
         | Fact::HelperFailed { cause: text, .. }
         | Fact::EpilogFailed { cause: text, .. }
         | Fact::Stopped { failure: Some(Failure { cause: text, .. }) } = &mut fact
@@ -270,6 +276,9 @@ impl Journal {
         (&self.file)
             .write_all(format!("\n{}\n", serde_json::to_string(fact)?).as_bytes())
             .context("cannot write the journal")?;
+        // So that it can still say that the host is full.
+        let end = self.file.metadata()?.len() as i64;
+        let _ = fallocate(&self.file, FallocateFlags::FALLOC_FL_KEEP_SIZE, end, JOURNAL_HEADROOM);
         tracing::info!("{fact:?}");
         ring_agent(&self.dir);
         Ok(())

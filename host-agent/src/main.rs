@@ -2,23 +2,27 @@
 //! so that the agent can be restarted under it.
 
 mod agent;
-mod criu;
+mod companion;
 mod doctor;
 mod gpu;
 mod gpu_check;
+mod job_clock;
 mod join;
 mod keeper;
 mod lease;
 mod machine;
 mod mailbox;
 mod pager;
+mod process_state;
 mod requirements;
 mod sandbox;
-mod trial;
+mod self_test;
+mod tracer;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use afloat_linux::{logging::Logging, tools};
+use afloat_criu::handshake;
+use afloat_linux::{cgroup::Cgroup, logging::Logging, tools};
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
@@ -63,11 +67,22 @@ enum Command {
     Setup,
     #[command(hide = true)]
     Keep { mailbox: PathBuf },
+    #[command(hide = true, name = tracer::SUBCOMMAND)]
+    Trace { cgroup: String },
+    #[command(hide = true, name = sandbox::disk_server::SUBCOMMAND)]
+    ServeDisk,
+    #[command(hide = true, name = keeper::trial::SUBCOMMAND)]
+    Trial { assignment: String },
+    #[command(hide = true, name = keeper::shared_memory::SUBCOMMAND)]
+    RewriteFiles { cgroup: String, folder: PathBuf },
     #[command(hide = true)]
     Watchdog { state_dir: PathBuf, cgroup: String },
 }
 
 fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| PathBuf::from(name).ends_with(handshake::ACTION_PROGRAM)) {
+        return handshake::act();
+    }
     let cli = Cli::parse();
     cli.logging.start();
     // A thread that died alone would leave the others waiting for it. A process that dies is noticed and replaced.
@@ -102,6 +117,10 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::NvmlCalls { uuids } => gpu::inventory::serve(&uuids)?,
         Command::Join(options) => join::run(options, cli.logging)?,
         Command::Watchdog { state_dir, cgroup } => lease::watch(&state_dir, &cgroup)?,
+        Command::Trace { cgroup } => tracer::serve(Cgroup::new(&cgroup))?,
+        Command::ServeDisk => sandbox::disk_server::serve()?,
+        Command::Trial { assignment } => keeper::trial::run(&assignment)?,
+        Command::RewriteFiles { cgroup, folder } => keeper::shared_memory::rewrite_all(&Cgroup::new(&cgroup), &folder)?,
         Command::Setup => tools::set_up("host")?,
         Command::Keep { mailbox } => keeper::keep(mailbox::Mailbox::at(mailbox))?,
     }

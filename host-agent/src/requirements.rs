@@ -2,21 +2,19 @@
 
 use std::fs;
 
-use afloat_linux::{process::run, tools};
+use afloat_linux::{cgroup::Cgroup, process::run, tools};
 use afloat_snapshot::PAGE;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::unistd::{SysconfVar, geteuid, sysconf};
 
-use crate::machine::criu_version;
-
-const OLDEST_CRIU: (u32, u32) = (4, 2);
+use crate::sandbox::may_read_any_limits;
 
 type Requirement = (&'static str, fn() -> Result<String>);
 
 /// Quick enough to check at every boot.
 pub const OF_MACHINE: [Requirement; 4] = [("root", root), ("programs", programs), ("kernel", kernel), ("criu", criu)];
 
-/// A trial does without these.
+/// A self-test does without these.
 pub const TOOLS_FOR_JOBS: Requirement = ("tools for jobs", tools_for_jobs);
 
 pub fn check() -> Result<()> {
@@ -41,16 +39,20 @@ fn kernel() -> Result<String> {
     let page = sysconf(SysconfVar::PAGE_SIZE)?.unwrap_or_default();
     ensure!(page as usize == PAGE, "the kernel's pages have {page} bytes, and only {PAGE} is supported");
     fs::metadata("/dev/loop-control").context("the kernel has no loop devices")?;
-    let cgroups = if afloat_linux::cgroup::Cgroup::is_unified() { "v2" } else { "v1" };
-    Ok(format!("{}, with cgroup {cgroups}", nix::sys::utsname::uname()?.release().to_string_lossy()))
+    fs::metadata("/dev/fuse").context("the kernel has no FUSE")?;
+    Cgroup::check_layout()?;
+    let cgroups = if Cgroup::is_unified() { "v2" } else { "v1 (hybrid)" };
+    let limits = if may_read_any_limits() {
+        ""
+    } else {
+        ". Without CAP_SYS_RESOURCE, no job with processes of several users can be checkpointed"
+    };
+    Ok(format!("{}, with cgroup {cgroups}{limits}", nix::sys::utsname::uname()?.release().to_string_lossy()))
 }
 
 fn criu() -> Result<String> {
-    let version = criu_version()?;
-    let mut numbers = version.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
-    if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < OLDEST_CRIU {
-        bail!("CRIU {version} is too old; `host-agent setup` installs {}.{} or newer", OLDEST_CRIU.0, OLDEST_CRIU.1);
-    }
+    let version = afloat_criu::version::installed()?;
+    afloat_criu::version::check(&version)?;
     // Also fills CRIU's cache of what the kernel can do, which the first restore would otherwise wait for.
     run(tools::command("criu")?.args(["check", "--feature", "uffd-noncoop"]))
         .context("CRIU cannot restore lazily here")?;

@@ -31,8 +31,9 @@ async fn examine(checks: &mut Vec<Check>, path: &Path, database_url: &str) -> Op
     let catalog = cloud.provider.catalog().await.map_err(Into::into);
     note(checks, "instance types", catalog, |catalog| format!("{} pools are on offer", catalog.offerings.len()));
     checks.extend(cloud.provider.diagnose(config.stores.s3.as_ref()).await);
-    let stores =
-        note(checks, "default store", Stores::new(&config, cloud.keys), |stores| format!("is {}", stores.default))?;
+    let deployment = db::deployment::id(&pool).await.map_err(Into::into);
+    let stores = deployment.and_then(|deployment| Stores::new(&config, cloud.keys, deployment));
+    let stores = note(checks, "default store", stores, |stores| format!("is {}", stores.default))?;
     checks.extend(stores.check().await);
     Some(())
 }

@@ -92,7 +92,9 @@ impl Service {
     ) -> Result<Self> {
         config.default_services_url(listener.local_addr()?, tls.is_some());
         let vault = crate::vault::Vault::open(&config)?;
-        let stores = Stores::new(&config, cloud.keys)?;
+        let deployment = db::deployment::id(&pool).await?;
+        let stores = Stores::new(&config, cloud.keys, deployment.clone())?;
+        stores.adopt_shared(&pool).await?;
         if let Some(check) = stores.check().await.into_iter().find(|check| !check.ok) {
             let fault = format!("the {} cannot be used: {}", check.name, check.detail);
             // Jobs need opcenter all the more while their store is full or away.
@@ -100,7 +102,7 @@ impl Service {
             warn!("{fault}");
         }
         let app = Arc::new(App {
-            deployment: db::deployment::id(&pool).await?,
+            deployment,
             pool,
             config,
             uses_tls: tls.is_some(),

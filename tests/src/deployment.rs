@@ -15,6 +15,7 @@ use afloat_linux::{
     process::{detach, nft},
 };
 use afloat_model::{
+    checkpoint::CheckpointKey,
     ids::HostId,
     local::{LocalInstance, LocalResources},
     protocol::BootConfig,
@@ -112,6 +113,19 @@ impl Deployment {
     /// The address of `opcenter local`'s own Postgres.
     pub fn database_url(&self) -> String {
         format!("postgres://afloat@localhost/postgres?host={}", self.dir.join("postgres").display())
+    }
+
+    /// The one value that a query of that database gives.
+    pub fn query(&self, sql: &str) -> String {
+        let psql = afloat_linux::tools::postgres_folder(None).expect("set-up installs Postgres").join("psql");
+        let answer = afloat_linux::process::run(Command::new(psql).args(["-XAtc", sql, &self.database_url()]));
+        answer.expect("the query is sound").trim().to_owned()
+    }
+
+    pub fn checkpoint_key(&self, job: &JobHandle<'_>) -> CheckpointKey {
+        let key =
+            self.query(&format!("select checkpoint_key(checkpoint_seed, id || '-0') from job where id = '{}'", job.id));
+        serde_json::from_value(key.into()).expect("the job has a key")
     }
 
     pub fn scratch(&self) -> &Path {
@@ -234,6 +248,16 @@ impl Deployment {
     #[track_caller]
     pub fn submit_file(&self, name: &str, options: &[&str], command: &[&str]) -> JobHandle<'_> {
         self.submit(&[&["--file", &job_file(name)], options].concat(), command)
+    }
+
+    /// Sends all files of a folder of `tests/jobs`.
+    #[track_caller]
+    pub fn submit_folder(&self, name: &str, options: &[&str], command: &[&str]) -> JobHandle<'_> {
+        let paths = fs::read_dir(job_file(name)).expect("the folder exists").flatten().map(|entry| entry.path());
+        let files: Vec<String> =
+            paths.filter(|path| path.is_file()).map(|path| format!("--file={}", path.display())).collect();
+        let files: Vec<&str> = files.iter().map(String::as_str).collect();
+        self.submit(&[&files, options].concat(), command)
     }
 
     pub fn cloud(&self) -> Layout {

@@ -22,7 +22,8 @@ fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = fs::DirEntry> {
 pub fn of_jobs(deployment: &Deployment) -> Vec<String> {
     let cloud = deployment.cloud();
     let folders = [cloud.instances(), cloud.volumes(), deployment.dir.join("shared")];
-    let files = folders.into_iter().flat_map(entries);
+    let is_marker = |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".afloat-");
+    let files = folders.into_iter().flat_map(entries).filter(|entry| !is_marker(entry));
     let cgroups = cloud.cgroup.existing_folders().into_iter().flat_map(entries).filter(|entry| entry.path().is_dir());
     let mut leaks: Vec<String> = files.chain(cgroups).map(|entry| entry.path().display().to_string()).collect();
     leaks.extend(cloud.cgroup.processes().into_iter().map(describe));

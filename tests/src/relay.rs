@@ -1,4 +1,4 @@
-//! Stands between an agent and a server on loopback, to slow the server's replies or cut it off.
+//! Stands between an agent and a server on loopback, to slow the server's replies, make it hang or cut it off.
 
 use std::{
     io::{self, Read, Write},
@@ -21,6 +21,7 @@ struct Conditions {
     /// For each connection, once a reply has passed [`PROMPT`].
     reply_bytes_per_second: Option<u64>,
     cut: bool,
+    hangs: bool,
 }
 
 pub struct Relay {
@@ -59,6 +60,10 @@ impl Relay {
         self.conditions.lock().reply_bytes_per_second = bytes_per_second;
     }
 
+    pub fn hang(&self, hangs: bool) {
+        self.conditions.lock().hangs = hangs;
+    }
+
     pub fn cut(&self, cut: bool) {
         self.conditions.lock().cut = cut;
     }
@@ -73,7 +78,10 @@ fn pass(
 ) {
     let mut buffer = vec![0; 64 << 10];
     while let (Ok(len @ 1..), Some(conditions)) = (from.read(&mut buffer), conditions.upgrade()) {
-        let Conditions { reply_bytes_per_second, cut } = *conditions.lock();
+        while conditions.lock().hangs {
+            thread::sleep(Duration::from_millis(50));
+        }
+        let Conditions { reply_bytes_per_second, cut, .. } = *conditions.lock();
         let so_far =
             if is_reply { replied.fetch_add(len, Ordering::Relaxed) } else { replied.swap(0, Ordering::Relaxed) };
         if cut || to.write_all(&buffer[..len]).is_err() {

@@ -15,7 +15,7 @@ pub fn run_instance(boot_config: &Path, cgroup: &str) -> Result<()> {
         let instance = instance.clone();
         move || {
             let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
-            // A frozen job would not die with its namespace. This spares only the namespace's first process.
+            // All at once, so that no job outlives its keeper.
             let _ = instance.kill(Duration::from_millis(100));
             std::process::exit(1)
         }

@@ -112,5 +112,7 @@ pub fn cut_power(cloud: &Cloud, instance: &Instance, machine: &mut Option<Machin
         machine.init.wait()?;
     }
     instance.cgroup.remove()?;
+    // The devices are this machine's, and would outlive the instance.
+    std::thread::spawn(afloat_linux::loop_device::remove_unused);
     remove_tree(&instance.folder)
 }

@@ -1,4 +1,5 @@
-//! One control group, under cgroup v2 or across the v1 hierarchies.
+//! One control group. Its processes are found, frozen and killed through cgroup v2, which the hybrid layout has too.
+//! Its limits are v1's where the controllers are.
 
 use std::{
     fs,
@@ -22,8 +23,10 @@ use crate::process::wait_until;
 /// Only a process that is stuck in the kernel takes longer to die.
 pub const KILL_LIMIT: Duration = Duration::from_secs(60);
 const ROOT: &str = "/sys/fs/cgroup";
-/// The v1 hierarchies that Afloat itself uses. runc also joins the others.
-const V1_CONTROLLERS: [&str; 4] = ["freezer", "memory", "cpu", "pids"];
+/// Where the hybrid layout has cgroup v2.
+const V2: &str = "unified";
+/// Those that Afloat itself uses. runc also joins the others.
+const HIERARCHIES: [&str; 4] = [V2, "memory", "cpu", "pids"];
 static UNIFIED: LazyLock<bool> = LazyLock::new(|| Path::new(ROOT).join("cgroup.controllers").exists());
 
 #[derive(Clone, Debug)]
@@ -47,6 +50,16 @@ impl Cgroup {
         *UNIFIED
     }
 
+    pub fn check_layout() -> Result<()> {
+        let is_there = Self::new("").v2_folder().join("cgroup.procs").exists();
+        ensure!(is_there, "cgroup v2 is mounted neither at {ROOT} nor at {ROOT}/{V2}");
+        Ok(())
+    }
+
+    pub fn v2_folder(&self) -> PathBuf {
+        self.folder(V2)
+    }
+
     pub fn folder(&self, controller: &str) -> PathBuf {
         Path::new(ROOT).join(if *UNIFIED { "" } else { controller }).join(&self.0[1..])
     }
@@ -56,7 +69,7 @@ impl Cgroup {
     }
 
     fn own_folders(&self) -> Vec<PathBuf> {
-        let controllers = if *UNIFIED { &V1_CONTROLLERS[..1] } else { &V1_CONTROLLERS };
+        let controllers = if *UNIFIED { &HIERARCHIES[..1] } else { &HIERARCHIES };
         let mounted = controllers.iter().filter(|name| *UNIFIED || Path::new(ROOT).join(name).exists());
         mounted.map(|name| self.folder(name)).collect()
     }
@@ -86,8 +99,22 @@ impl Cgroup {
         if *UNIFIED {
             return self.join();
         }
-        fs::create_dir_all(self.folder("freezer"))?;
-        write(&self.folder("freezer").join("cgroup.procs"), "0")
+        self.take_in(Pid::from_raw(0))
+    }
+
+    /// Under v1 the process keeps its limits.
+    pub fn take_in(&self, process: Pid) -> Result<()> {
+        fs::create_dir_all(self.v2_folder())?;
+        write(&self.v2_folder().join("cgroup.procs"), &process.to_string())
+    }
+
+    /// For a process that others' write-back waits for. Under v1, reclaim in its group would wait for that write-back.
+    pub fn escape_v1_memory_limits() -> Result<()> {
+        if *UNIFIED { Ok(()) } else { write(&Self::new("").folder("memory").join("cgroup.procs"), "0") }
+    }
+
+    pub fn limit_processes(&self, most: u32) -> Result<()> {
+        write(&self.folder("pids").join("pids.max"), &most.to_string())
     }
 
     pub fn limit_memory(&self, bytes: u64) -> Result<()> {
@@ -117,39 +144,30 @@ impl Cgroup {
 
     /// The processes here and below, by their ids in the caller's PID namespace.
     pub fn processes(&self) -> Vec<Pid> {
-        let lists = subtree(&self.folder("freezer")).into_iter().map(|group| group.join("cgroup.procs"));
+        self.members("cgroup.procs")
+    }
+
+    pub fn threads(&self) -> Vec<Pid> {
+        self.members("cgroup.threads")
+    }
+
+    fn members(&self, list: &str) -> Vec<Pid> {
+        let lists = subtree(&self.v2_folder()).into_iter().map(|group| group.join(list));
         let text: String = lists.filter_map(|list| fs::read_to_string(list).ok()).collect();
         text.lines().filter_map(|line| line.parse().ok()).filter(|pid| *pid > 0).map(Pid::from_raw).collect()
     }
 
-    pub fn freeze(&self) -> Result<()> {
-        let control = self.file("freezer", "freezer.state", "cgroup.freeze");
-        let (order, done) = if *UNIFIED { ("1", "frozen 1") } else { ("FROZEN", "FROZEN") };
-        let status = self.file("freezer", "freezer.state", "cgroup.events");
-        let mut polls = 0;
-        let frozen = wait_until(Duration::from_secs(30), || {
-            polls += 1;
-            // A process that waits for one already frozen, as after vfork, can keep the v1 freezer from finishing.
-            if polls % 20 == 0 {
-                self.thaw()?;
-            }
-            write(&control, order)?;
-            Ok(fs::read_to_string(&status)?.contains(done))
-        })?;
-        if !frozen {
-            self.thaw()?;
-        }
-        ensure!(frozen, "the job's processes did not stop within 30 s");
-        Ok(())
+    /// A thread that is busy in the kernel stops only once it is done there.
+    pub fn begin_freezing(&self) -> Result<()> {
+        write(&self.v2_folder().join("cgroup.freeze"), "1")
     }
 
-    /// Begins to freeze it, and never thaws it on the way.
-    pub fn hold(&self) -> Result<()> {
-        write(&self.file("freezer", "freezer.state", "cgroup.freeze"), if *UNIFIED { "1" } else { "FROZEN" })
+    pub fn is_frozen(&self) -> bool {
+        counter(&self.v2_folder().join("cgroup.events"), "frozen ") == 1
     }
 
     pub fn exists(&self) -> bool {
-        self.folder("freezer").exists()
+        self.v2_folder().exists()
     }
 
     /// For a group that was made to stall at its limit.
@@ -163,32 +181,29 @@ impl Cgroup {
     }
 
     pub fn thaw(&self) -> Result<()> {
-        thaw(&self.folder("freezer"))
+        write_if_there(&self.v2_folder(), "cgroup.freeze", "0")
     }
 
     /// Stops everything here and below where it is, so that none of it can react to what is done next.
     pub fn halt(&self) {
-        self.signal(Signal::SIGSTOP);
+        for process in self.processes() {
+            // It may have exited since it was listed.
+            let _ = kill(process, Signal::SIGSTOP);
+        }
     }
 
-    /// False if there is no process.
-    fn signal(&self, signal: Signal) -> bool {
-        let processes = self.processes();
-        for process in &processes {
-            // It may have exited since it was listed.
-            let _ = kill(*process, signal);
-        }
-        !processes.is_empty()
+    pub fn begin_killing(&self) -> Result<()> {
+        self.halt();
+        write_if_there(&self.v2_folder(), "cgroup.kill", "1")
     }
 
     /// Kills everything here and below, and confirms that it is gone.
     pub fn kill(&self, limit: Duration) -> Result<()> {
         self.halt();
         let empty = wait_until(limit, || {
-            let any = self.signal(Signal::SIGKILL);
-            // Under v1 a frozen process dies only once it is thawed. With the signal pending it runs no more of its own code.
-            subtree(&self.folder("freezer")).iter().try_for_each(|group| thaw(group))?;
-            Ok(!any)
+            // Each time, since something may be moving processes in.
+            write_if_there(&self.v2_folder(), "cgroup.kill", "1")?;
+            Ok(self.processes().is_empty())
         })?;
         ensure!(empty, "processes in cgroup {} survive SIGKILL after {limit:?}", self.0);
         Ok(())
@@ -219,25 +234,24 @@ impl Cgroup {
 
     /// What cannot be dropped under pressure: anonymous and shared memory.
     pub fn memory_in_use(&self) -> u64 {
-        self.memory_by_kind().iter().sum()
+        let keys = if *UNIFIED { ["anon ", "shmem "] } else { ["total_rss ", "total_shmem "] };
+        keys.map(|key| counter(&self.folder("memory").join("memory.stat"), key)).iter().sum()
     }
 
-    /// Anonymous, and shared.
-    pub fn memory_by_kind(&self) -> [u64; 2] {
-        let keys = if *UNIFIED { ["anon ", "shmem "] } else { ["total_rss ", "total_shmem "] };
-        keys.map(|key| counter(&self.folder("memory").join("memory.stat"), key))
+    /// What its processes have written to files, and has not yet reached a disk.
+    pub fn dirty_bytes(&self) -> u64 {
+        counter(&self.folder("memory").join("memory.stat"), if *UNIFIED { "file_dirty " } else { "total_dirty " })
     }
 
     pub fn cpu_time(&self) -> Duration {
-        let file = self.file("cpuacct", "cpuacct.usage", "cpu.stat");
-        Duration::from_nanos(if *UNIFIED { counter(&file, "usage_usec ") * 1000 } else { counter(&file, "") })
+        Duration::from_micros(counter(&self.v2_folder().join("cpu.stat"), "usage_usec "))
     }
 
     pub fn refused_forks(&self) -> u64 {
         counter(&self.folder("pids").join("pids.events"), "max ")
     }
 
-    pub fn threads(&self) -> u64 {
+    pub fn thread_count(&self) -> u64 {
         counter(&self.folder("pids").join("pids.current"), "")
     }
 }
@@ -248,9 +262,8 @@ fn subtree(folder: &Path) -> Vec<PathBuf> {
     entries.filter(|entry| entry.file_type().is_dir()).map(walkdir::DirEntry::into_path).collect()
 }
 
-fn thaw(folder: &Path) -> Result<()> {
-    let (name, order) = if *UNIFIED { ("cgroup.freeze", "0") } else { ("freezer.state", "THAWED") };
-    let result = write(&folder.join(name), order);
+fn write_if_there(folder: &Path, name: &str, value: &str) -> Result<()> {
+    let result = write(&folder.join(name), value);
     if folder.exists() { result } else { Ok(()) }
 }
 

@@ -1,5 +1,6 @@
 //! The Linux interfaces that Afloat builds on. Its `unsafe` is all in `sys`.
 
+pub mod anonymous_devices;
 pub mod cgroup;
 pub mod files;
 pub mod links;

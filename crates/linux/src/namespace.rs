@@ -10,7 +10,10 @@ use anyhow::{Context, Result};
 use nix::{
     mount::{MsFlags, mount},
     sched::{CloneFlags, setns, unshare},
+    unistd::Pid,
 };
+
+use crate::{process::run, tools};
 
 pub fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -33,6 +36,26 @@ pub fn mount_at(source: impl AsRef<Path>, target: &Path, kind: &str, flags: MsFl
 
 pub fn bind(source: impl AsRef<Path>, target: &Path) -> Result<()> {
     mount_at(source, target, "none", MsFlags::MS_BIND, "")
+}
+
+/// Does the work in that process's IPC namespace.
+pub fn in_ipc_of<T: Send>(process: Pid, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    on_own_thread(|| {
+        setns(File::open(format!("/proc/{process}/ns/ipc"))?, CloneFlags::CLONE_NEWIPC)?;
+        work()
+    })
+}
+
+/// Sets the last process id that was handed out in that process's PID namespace. With None it stays. Returns it.
+pub fn last_pid_of(process: Pid, new: Option<i32>) -> Result<i32> {
+    // Only a process in the namespace can ask, and it takes the next id itself.
+    const SCRIPT: &str = "last=${1:-$(($$ - 1))}; echo $last >/proc/sys/kernel/ns_last_pid && echo $last";
+    let mut shell = tools::command("busybox")?;
+    shell.args(["sh", "-c", SCRIPT, "sh"]).args(new.map(|pid| pid.to_string()));
+    on_own_thread(|| {
+        setns(File::open(format!("/proc/{process}/ns/pid"))?, CloneFlags::CLONE_NEWPID)?;
+        Ok(run(&mut shell)?.trim().parse()?)
+    })
 }
 
 /// Keeps a network namespace alive.

@@ -9,7 +9,7 @@ const ADVICE: &str = "`sudo opcenter setup` installs it, or on a host `sudo host
 const SETUP_SCRIPT: &str = include_str!("../../../scripts/setup.sh");
 
 /// What an agent runs.
-pub const HOST_PROGRAMS: [&str; 14] = [
+pub const HOST_PROGRAMS: [&str; 15] = [
     "skopeo",
     "umoci",
     "s3fs",
@@ -22,6 +22,7 @@ pub const HOST_PROGRAMS: [&str; 14] = [
     "ss",
     "nft",
     "mkfs.ext4",
+    "mkfs.erofs",
     "tar",
     "sleep",
 ];

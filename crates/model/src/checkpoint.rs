@@ -1,6 +1,9 @@
 //! What opcenter and the agent both know about a checkpoint.
 
-use std::ops::{Index, IndexMut};
+use std::{
+    fmt,
+    ops::{Index, IndexMut},
+};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -56,6 +59,16 @@ impl IndexMut<Stream> for OutputPosition {
             Stream::Stdout => &mut self.stdout,
             Stream::Stderr => &mut self.stderr,
         }
+    }
+}
+
+/// Seals one task's checkpoints.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct CheckpointKey(#[serde(with = "hex")] pub [u8; 32]);
+
+impl fmt::Debug for CheckpointKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("CheckpointKey(..)")
     }
 }
 
@@ -126,6 +139,18 @@ pub struct Checkpoint {
     pub info: CheckpointInfo,
     pub state: CheckpointState,
     pub failed_restores: u32,
+    #[serde(default)]
+    pub proof: Proof,
+}
+
+/// What a trial restore has shown of a checkpoint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Proof {
+    #[default]
+    Untried,
+    Proven,
+    Failed,
 }
 
 /// Whether a last checkpoint would fit in a notice, from the agent's measurements.
@@ -136,6 +161,9 @@ pub struct Forecast {
     pub store_bytes_per_second: u64,
     pub needed_seconds: f64,
     pub notice_seconds: f64,
+    /// What takes most of the time, unless that is storing `pending_bytes`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub main_cause: Option<String>,
 }
 
 impl CheckpointInfo {

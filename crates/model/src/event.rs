@@ -91,6 +91,8 @@ kinds! {
     AttemptFailed = "attempt.failed", Warning;
     CheckpointCommitted = "checkpoint.committed", Info;
     CheckpointFailed = "checkpoint.failed", Warning;
+    CheckpointProven = "checkpoint.proven", Info;
+    CheckpointUnrestorable = "checkpoint.unrestorable", Warning;
     CheckpointAbandoned = "checkpoint.abandoned", Warning;
     RiskRaised = "risk.raised", Warning;
     RiskCleared = "risk.cleared", Info;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Time,
-    checkpoint::{CheckpointId, CheckpointInfo, Forecast, OutputPosition, Stream},
+    checkpoint::{CheckpointId, CheckpointInfo, CheckpointKey, Forecast, OutputPosition, Stream},
     gpu::{Gpu, GpuUse},
     group::RankOrder,
     hook::Hooks,
@@ -19,7 +19,7 @@ use crate::{
     service::Call,
     sizing::{Leeway, TaskSize},
     spec::JobSpec,
-    units::Span,
+    units::{Size, Span},
 };
 
 pub const PROTOCOL_VERSION: u32 = 1;
@@ -152,6 +152,8 @@ pub struct AttemptOrder {
     /// With the task's own command and size.
     pub spec: JobSpec,
     pub leeway: Leeway,
+    /// The memory that it will have on its next host.
+    pub next_memory: Size,
     pub data_rules: DataRules,
     /// In an array, or a rank's number.
     pub index: Option<u32>,
@@ -161,11 +163,16 @@ pub struct AttemptOrder {
     /// The task's own address, the same on every host.
     pub address: Ipv4Addr,
     pub store: StoreLocation,
+    /// The deployment's id, with which its `shared` store is marked.
+    pub deployment: String,
+    pub checkpoint_key: CheckpointKey,
     /// The generation that may have stored something that it could not report.
     pub search_generation: Option<u32>,
     /// None until opcenter has heard what the search found.
     pub begin: Option<Begin>,
     pub directive: Directive,
+    /// Why the task is being suspended, if it is.
+    pub suspension: Option<Suspension>,
     /// The number of the newest request for a checkpoint, or zero if all are answered.
     pub checkpoint_request: u32,
     /// Of the checkpoints numbered up to `newest_checkpoint`, these stay and the agent deletes the rest.
@@ -173,6 +180,14 @@ pub struct AttemptOrder {
     pub newest_checkpoint: u32,
     pub expected_notice: Span,
     pub gpu_call_timeout: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Suspension {
+    /// It is called off unless its checkpoint is proven.
+    Chosen,
+    OverBudget,
 }
 
 /// Where an admin lets jobs get their data and images.
@@ -345,6 +360,15 @@ pub enum Fact {
         request: u32,
         was_final: bool,
     },
+    /// A trial restore of the checkpoint has ended.
+    Tried {
+        number: u32,
+        failure: Option<String>,
+    },
+    /// Something that checkpoints need has stopped answering. None once it answers again.
+    Stalled {
+        cause: Option<String>,
+    },
     Risk {
         forecast: Option<Forecast>,
     },
@@ -431,6 +455,8 @@ pub enum FailureKind {
     Output,
     /// It took memory too fast to be held, and was killed below its ceiling.
     Outgrown,
+    /// A cooperative job has exited after a save, and goes back to it so that its log has no line twice.
+    QuitAfterSave,
     PrologOnHost,
     PrologInSandbox,
     /// It has not become ready, so the rank has not gone on.

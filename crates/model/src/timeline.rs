@@ -164,9 +164,12 @@ impl Lane {
             Kind::RebalanceReceived | Kind::MaintenanceScheduled | Kind::HostDraining => {
                 self.mark(MarkKind::Advice, event)
             }
-            Kind::CheckpointFailed | Kind::HostUnfit | Kind::PrologFailed | Kind::HelperFailed | Kind::EpilogFailed => {
-                self.mark(MarkKind::Failure, event)
-            }
+            Kind::CheckpointFailed
+            | Kind::CheckpointUnrestorable
+            | Kind::HostUnfit
+            | Kind::PrologFailed
+            | Kind::HelperFailed
+            | Kind::EpilogFailed => self.mark(MarkKind::Failure, event),
             Kind::TaskExited | Kind::TaskRetried | Kind::TaskFailed | Kind::AttemptFailed => {
                 self.mark(if kind == Kind::TaskExited { MarkKind::Exit } else { MarkKind::Failure }, event);
                 self.close_all(at);

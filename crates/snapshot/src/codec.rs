@@ -4,12 +4,12 @@
 //! times faster than LZ4, which is then worth its time only when the store is what the session waits for.
 
 use lz4::block::{CompressionMode, compress_to_buffer, decompress_to_buffer};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::CHUNK;
 
 /// Stored by position: add variants at the end only.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum Codec {
     Raw,
     Lz4,
@@ -20,6 +20,7 @@ pub enum Codec {
 
 /// The most that encoding may write before it finds that it does not pay.
 pub const MAX_ENCODED: usize = CHUNK + CHUNK / 32;
+pub const MAX_STORED: usize = MAX_ENCODED + crate::seal::OVERHEAD;
 const WORD: usize = 8;
 const GROUP: usize = 64;
 type Word = [u8; WORD];

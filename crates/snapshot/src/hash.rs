@@ -11,6 +11,14 @@ impl Secret {
         Self(std::array::from_fn(|_| rand::random()))
     }
 
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        bytes.try_into().ok().map(Self)
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub(crate) fn hash(&self, bytes: &[u8]) -> u128 {
         XxHash3_128::oneshot_with_secret(&self.0, bytes).expect("192 bytes is the default length of a secret")
     }

@@ -6,7 +6,7 @@ use hashbrown::HashTable;
 
 use crate::{
     CHUNK_PAGES,
-    catalog::{Blob, Catalog, ChunkLocation, Slot, chunk_of},
+    catalog::{Blob, Catalog, ChunkLocation, Extent, Slot, chunk_of},
     manifest::Pack,
 };
 
@@ -134,9 +134,8 @@ impl Index {
         self.packs.values_mut().for_each(|state| state.durable = true);
     }
 
-    pub fn has(&self, blob: &Blob) -> bool {
-        let mut slots = blob.extents.iter().filter_map(|extent| extent.slots());
-        slots.all(|(slot, _)| hash_at(&self.chunks, slot).is_some())
+    pub fn has(&self, extent: Extent) -> bool {
+        extent.slots().is_none_or(|(slot, _)| hash_at(&self.chunks, slot).is_some())
     }
 
     pub fn pack_keys(&self) -> impl Iterator<Item = &str> {
@@ -188,6 +187,14 @@ impl Index {
             }
         }
         self.forget_orphans();
+    }
+
+    /// Returns their keys.
+    pub fn forget_lost(&mut self, is_lost: impl Fn(&Pack) -> bool) -> Vec<String> {
+        let lost = self.packs.extract_if(.., |_, state| is_lost(&state.pack));
+        let keys = lost.map(|(_, state)| state.pack.key).collect();
+        self.forget_orphans();
+        keys
     }
 
     fn forget_orphans(&mut self) {

@@ -1,7 +1,8 @@
 //! The checkpoint format, the engine that writes and reads it, and the stores that hold it.
 //!
-//! Memory and files are cut into pages, which are found by content. `docs/checkpoint-format.md` has the layout.
+//! Memory and files are cut into pages, which are found by content. `docs/internals/checkpoint-format.md` has the layout.
 
+pub mod blocks;
 mod buffer;
 pub mod catalog;
 mod codec;
@@ -11,16 +12,19 @@ mod keys;
 pub mod manifest;
 pub mod read;
 pub mod retention;
+pub mod seal;
 pub mod store;
 pub mod tree;
 pub mod write;
 
 use std::sync::Arc;
 
+use afloat_model::checkpoint::CheckpointKey;
+pub use buffer::Buffer;
 pub use hash::Secret;
 use parking_lot::RwLock;
 
-use crate::{index::Index, store::Store};
+use crate::{index::Index, seal::Seal, store::Store};
 
 pub const PAGE: usize = 4096;
 /// Pages that are compressed, read and verified together.
@@ -35,8 +39,8 @@ pub enum Error {
     /// The store did not do as asked, which says nothing about the data in it.
     #[error("the checkpoint store failed: {0}")]
     Store(String),
-    #[error("the checkpoint has format version {0}, which is newer than this agent")]
-    TooNew(u32),
+    #[error("the checkpoint has {0}, which is newer than this agent")]
+    TooNew(String),
     #[error("it was called off")]
     Interrupted,
     #[error("{what}: {source}")]
@@ -59,14 +63,15 @@ pub type Interrupt<'a> = &'a (dyn Fn() -> bool + Sync);
 pub struct Engine {
     store: Arc<dyn Store>,
     generation: u32,
+    seal: Seal,
     secret: Secret,
     index: RwLock<Index>,
 }
 
 impl Engine {
     /// For a job that starts from nothing. A restored job gets its engine from [`read::Snapshot`].
-    pub fn new(store: Arc<dyn Store>, generation: u32) -> Self {
-        Self { store, generation, secret: Secret::random(), index: RwLock::default() }
+    pub fn new(store: Arc<dyn Store>, generation: u32, key: &CheckpointKey) -> Self {
+        Self { store, generation, seal: Seal::new(key), secret: Secret::random(), index: RwLock::default() }
     }
 
     /// Whether storing this page would cost a write.

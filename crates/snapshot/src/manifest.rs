@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use crate::{Error, Result, Secret, hash::object_checksum, keys, store::Store};
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 const FORMAT_NAME: &str = "afloat-checkpoint";
 
 #[derive(Serialize, Deserialize)]
@@ -25,9 +25,19 @@ struct Envelope {
 pub struct Manifest {
     pub subject: Subject,
     pub machine: Machine,
-    pub secret: Secret,
+    #[serde(flatten)]
+    pub protection: Protection,
     pub catalog: CatalogReference,
     pub packs: Vec<Pack>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Protection {
+    /// Names the key with which the catalog and the chunks are sealed.
+    KeyId(String),
+    /// Format 1 is not sealed, and has the secret of its hashes here.
+    Secret(Box<Secret>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,9 +110,10 @@ impl Manifest {
             return Err(damaged());
         }
         if envelope.version > FORMAT_VERSION {
-            return Err(Error::TooNew(envelope.version));
+            return Err(Error::TooNew(format!("format version {}", envelope.version)));
         }
-        serde_json::from_str(text).map_err(|_| damaged())
+        // Its checksum holds, so it is as it was written.
+        serde_json::from_str(text).map_err(|error| Error::TooNew(format!("a manifest with {error}")))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reading: every chunk is verified before any of its pages is handed out.
 
 use std::{
+    collections::HashSet,
     fs::File,
     ops::Range,
     os::unix::fs::FileExt,
@@ -11,18 +12,19 @@ use std::{
     },
 };
 
-use afloat_model::checkpoint::CheckpointId;
-use parking_lot::RwLock;
+use afloat_model::checkpoint::{CheckpointId, CheckpointKey};
+use parking_lot::{Mutex, RwLock};
 
 use crate::{
     CHUNK, CHUNK_PAGES, Engine, Error, Interrupt, PAGE, Result,
     buffer::Buffer,
-    catalog::{Blob, Catalog, ChunkLocation, Contents, Extent, Source, chunk_of},
+    catalog::{Blob, Catalog, ChunkLocation, Contents, Extent, Source, chunk_of, format1},
     codec,
     hash::{chunk_checksum, object_checksum},
     index::Index,
     keys,
-    manifest::Manifest,
+    manifest::{Manifest, Protection},
+    seal::Seal,
     store::Store,
 };
 
@@ -96,43 +98,107 @@ impl Plan {
 /// One thread's buffers for reading.
 pub struct Scratch {
     stored: Buffer,
+    unsealed: Buffer,
     decoded: Buffer,
 }
 
 impl Scratch {
     pub fn new() -> Result<Self> {
-        Ok(Self { stored: Buffer::new(SPAN + 2 * PAGE)?, decoded: Buffer::new(2 * codec::MAX_ENCODED)? })
+        Ok(Self {
+            stored: Buffer::new(SPAN + 2 * PAGE)?,
+            unsealed: Buffer::new(codec::MAX_STORED)?,
+            decoded: Buffer::new(2 * codec::MAX_ENCODED)?,
+        })
     }
 }
 
 impl Snapshot {
     /// `generation` is the reader's own, under which its engine goes on to write.
-    pub fn open(store: Arc<dyn Store>, id: CheckpointId, generation: u32) -> Result<Self> {
-        Self::open_key(store, &keys::checkpoint(id), generation)
+    pub fn open(store: Arc<dyn Store>, id: CheckpointId, generation: u32, key: &CheckpointKey) -> Result<Self> {
+        Self::open_manifest(store, &keys::checkpoint(id), generation, key)
     }
 
-    pub fn open_result(store: Arc<dyn Store>, written_by: u32) -> Result<Self> {
-        Self::open_key(store, &keys::result(written_by), written_by)
+    pub fn open_result(store: Arc<dyn Store>, written_by: u32, key: &CheckpointKey) -> Result<Self> {
+        Self::open_manifest(store, &keys::result(written_by), written_by, key)
     }
 
-    fn open_key(store: Arc<dyn Store>, key: &str, generation: u32) -> Result<Self> {
-        let manifest = Manifest::read(&*store, key)?;
+    fn open_manifest(store: Arc<dyn Store>, name: &str, generation: u32, key: &CheckpointKey) -> Result<Self> {
+        let manifest = Manifest::read(&*store, name)?;
         let stored = store.get(&manifest.catalog.key)?;
-        let intact = object_checksum(&stored) == manifest.catalog.xxh3_128;
-        let catalog = intact.then(|| Catalog::decode(&stored, manifest.packs.len())).flatten();
-        let catalog =
-            catalog.ok_or_else(|| Error::Damaged(format!("the catalog {} is damaged", manifest.catalog.key)))?;
+        let damaged = || Error::Damaged(format!("the catalog {} is damaged", manifest.catalog.key));
+        if object_checksum(&stored) != manifest.catalog.xxh3_128 {
+            return Err(damaged());
+        }
+        let seal = Seal::new(key);
+        let catalog = Catalog::decode(&stored, &manifest, &seal)?.ok_or_else(damaged)?;
         let index = RwLock::new(Index::adopt(&catalog, &manifest.packs));
-        Ok(Self { engine: Engine { store, generation, secret: manifest.secret.clone(), index }, manifest, catalog })
+        let engine = Engine { store, generation, seal, secret: catalog.secret.clone(), index };
+        let mut snapshot = Self { engine, manifest, catalog };
+        if !snapshot.is_sealed() {
+            snapshot.move_files_to_sections()?;
+        }
+        Ok(snapshot)
+    }
+
+    fn is_sealed(&self) -> bool {
+        matches!(self.manifest.protection, Protection::KeyId(_))
+    }
+
+    /// Gives a checkpoint of format 1 the sections that a later one has.
+    fn move_files_to_sections(&mut self) -> Result<()> {
+        for (file, section) in format1::SECTION_FILES {
+            let images = &mut self.catalog.contents.images;
+            if let Some(position) = images.iter().position(|(name, _)| name == file) {
+                let (_, blob) = images.remove(position);
+                let json = self.read_blob(&blob)?;
+                self.catalog.contents.sections.0.insert(section.into(), json);
+            }
+        }
+        Ok(())
+    }
+
+    fn read_blob(&self, blob: &Blob) -> Result<Vec<u8>> {
+        let bytes = Mutex::new(vec![0; (blob.len as usize).next_multiple_of(PAGE)]);
+        let copy = |_, page: u64, pages: &[u8]| {
+            bytes.lock()[page as usize * PAGE..][..pages.len()].copy_from_slice(pages);
+            Ok(())
+        };
+        let placements = blob.positioned().map(|(page, extent)| Placement { target: 0, page, extent });
+        self.fetch(&Plan::new(placements.collect()), &copy, &|| false)?;
+        let mut bytes = bytes.into_inner();
+        bytes.truncate(blob.len as usize);
+        Ok(bytes)
     }
 
     pub fn contents(&self) -> &Contents {
         &self.catalog.contents
     }
 
-    /// An engine that knows the pages of every chunk that was read, and of no other.
+    /// An engine that knows the pages of every sealed chunk that was read, and of no other.
     pub fn into_engine(self) -> Engine {
-        self.engine
+        if self.is_sealed() { self.engine } else { Engine { index: RwLock::default(), ..self.engine } }
+    }
+
+    /// Each chunk's number, with its pack and offset.
+    fn places(&self) -> impl Iterator<Item = (usize, (&str, u32))> {
+        let used = self.catalog.chunks.iter().enumerate().filter_map(|(number, chunk)| Some((number, (*chunk)?)));
+        used.map(|(number, at)| (number, (self.manifest.packs[at.pack as usize].key.as_str(), at.offset)))
+    }
+
+    /// Checks that the store has every pack, and reads every chunk that `verified` does not share with this one.
+    pub fn verify(&self, verified: Option<&Snapshot>) -> Result<()> {
+        let listed: HashSet<(String, u64)> =
+            self.engine.store.list("")?.into_iter().map(|it| (it.key, it.len)).collect();
+        if let Some(lost) = self.manifest.packs.iter().find(|pack| !listed.contains(&(pack.key.clone(), pack.len))) {
+            return Err(Error::Damaged(format!("the pack {} is missing from the store, or cut short", lost.key)));
+        }
+        let known: HashSet<(&str, u32)> = verified.into_iter().flat_map(Self::places).map(|(_, place)| place).collect();
+        let first_page = |(number, _): (usize, _)| {
+            let extent = Extent { pages: 1, source: Source::Run((number * CHUNK_PAGES) as u32) };
+            Placement { target: 0, page: 0, extent }
+        };
+        let unread = self.places().filter(|(_, place)| !known.contains(place));
+        self.fetch(&Plan::new(unread.map(first_page).collect()), &|_, _, _| Ok(()), &|| false)
     }
 
     fn location(&self, chunk: usize) -> ChunkLocation {
@@ -196,7 +262,12 @@ impl Snapshot {
             let at = self.location(chunk);
             let damaged = || Error::Damaged(format!("the pack {key} is damaged at byte {}", at.offset));
             let stored = &span[(at.offset - first.offset) as usize..][..at.stored_len as usize];
-            let pages = codec::decode(at.codec, stored, usize::from(at.pages) * PAGE, &mut scratch.decoded)
+            let encoded = if self.is_sealed() {
+                self.engine.seal.open(stored, &mut scratch.unsealed).ok_or_else(damaged)?
+            } else {
+                stored
+            };
+            let pages = codec::decode(at.codec, encoded, usize::from(at.pages) * PAGE, &mut scratch.decoded)
                 .ok_or_else(damaged)?;
             let hashes: Vec<u128> = pages.chunks(PAGE).map(|page| self.engine.secret.hash(page)).collect();
             if chunk_checksum(&hashes) != at.checksum {

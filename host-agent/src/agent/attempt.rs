@@ -34,15 +34,17 @@ pub async fn tend(agent: Arc<Agent>, mut orders: watch::Receiver<AttemptOrder>) 
             cloud: *cloud.borrow_and_update(),
             host: agent.settings.clone(),
         };
-        let looked = async {
+        let tended = async {
             if sent.as_ref() != Some(&current) {
                 deliver(&agent, &mailbox, sent.as_ref(), &current).await?;
                 sent = Some(current.clone());
             }
-            block_in_place(|| keep_a_keeper(&agent, &mailbox))?;
-            forward_facts(&agent, &mailbox, &current, &mut tail, shipping.is_finished())
+            block_in_place(|| keep_a_keeper(&agent, &mailbox))
         };
-        if let Err(error) = looked.await {
+        let tended = tended.await;
+        // Also when the host is too full to take orders, which a fact may be about.
+        let forwarded = forward_facts(&agent, &mailbox, &current, &mut tail, shipping.is_finished());
+        if let Err(error) = tended.and(forwarded) {
             warn!("cannot tend {}: {error:#}", mailbox.name());
         }
         meter.look(&agent, &mailbox);

@@ -86,7 +86,7 @@ pub async fn run(config: BootConfig, logging: Logging) -> Result<()> {
             cgroup: config.cgroup.clone(),
             hidden_paths,
             restore_gate: config.restore_gate,
-            criu_version: machine::criu_version().unwrap_or_default(),
+            criu_version: afloat_criu::version::installed().unwrap_or_default(),
             has_tools: true,
             gpus: block_in_place(|| gpus(&config)),
             lease: config.metadata_url.is_none().then(|| Lease::new(&config.state_dir, &config.cgroup)),

@@ -30,7 +30,7 @@ impl Meter {
     }
 
     pub fn look(&mut self, agent: &Agent, mailbox: &Mailbox) {
-        if self.cgroup.threads() == 0 {
+        if self.cgroup.thread_count() == 0 {
             return;
         }
         self.peak_memory = self.peak_memory.max(self.cgroup.memory_in_use());

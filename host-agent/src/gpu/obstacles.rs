@@ -1,12 +1,11 @@
 //! What a process's entry in `/proc` tells of its use of GPUs, and of state that no checkpoint can hold.
 
-use std::fs;
-
-use afloat_linux::{cgroup::Cgroup, procfs};
+use afloat_linux::{
+    cgroup::Cgroup,
+    procfs::{self, describe, descriptors, name, threads},
+};
 use afloat_model::units::MIB;
 use nix::unistd::Pid;
-
-use crate::criu::quirks::descriptors;
 
 pub const ADVICE: &str = "With --cooperative, such a job can float by saving its own state";
 /// Every CUDA context maps a few MiB of this device for itself.
@@ -22,25 +21,6 @@ pub fn has_loaded(pid: Pid, library: &str) -> bool {
 
 pub fn holds_a_gpu(pid: Pid) -> bool {
     descriptors(pid).any(|(_, path)| path.to_string_lossy().starts_with("/dev/nvidia"))
-}
-
-/// As the job itself numbers it, which a restore keeps. A thread has one too.
-pub fn number_in_job(pid: Pid) -> Option<i32> {
-    let status = procfs::read(pid, "status");
-    status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace().next_back()?.parse().ok()
-}
-
-pub fn threads(pid: Pid) -> impl Iterator<Item = Pid> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
-}
-
-fn name(pid: Pid) -> String {
-    procfs::read(pid, "comm").trim().to_owned()
-}
-
-pub fn describe(pid: Pid) -> String {
-    format!("process {} ({})", number_in_job(pid).unwrap_or_default(), name(pid))
 }
 
 fn uses_managed_memory(maps: &str) -> bool {

@@ -2,26 +2,25 @@
 //!
 //! The driver works through a thread in each process, so the job must not be frozen meanwhile.
 
-use std::{collections::BTreeSet, path::Path, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use afloat_linux::{
     cgroup::Cgroup,
-    files::{read_json, write_json},
+    procfs::{self, describe, inner_id},
 };
 use afloat_model::{gpu::Gpu, units::MIB};
-use afloat_snapshot::Interrupt;
+use afloat_snapshot::{Interrupt, catalog::Section};
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Allotment,
     child::DriverChild,
     cuda::{self, Answer, Call},
-    obstacles::{self, describe, number_in_job},
+    obstacles,
 };
 
-/// Among CRIU's images: the numbers that the CUDA processes have in the job.
-const LIST: &str = "cuda-processes.json";
 /// A copy that is slower than this, in bytes a second, is taken to hang.
 const SLOWEST_COPY: u64 = 100 * MIB;
 /// What the driver says of a process that has not begun to use it.
@@ -60,9 +59,17 @@ impl Suspension {
         self.0.is_empty()
     }
 
-    pub fn note_in(&self, images: &Path) -> Result<()> {
-        write_json(&images.join(LIST), &self.0.iter().filter_map(|pid| number_in_job(*pid)).collect::<Vec<_>>())
+    pub fn in_job(&self) -> Suspended {
+        Suspended(self.0.iter().filter_map(|pid| inner_id(*pid)).collect())
     }
+}
+
+/// Those processes, by their ids in the job.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Suspended(Vec<i32>);
+
+impl Section for Suspended {
+    const NAME: &str = "cuda";
 }
 
 /// A GPU that the job has again stays itself. None if all do.
@@ -117,7 +124,7 @@ impl CudaProcesses {
     fn has_own_state(&mut self, pid: Pid, interrupt: Interrupt<'_>) -> Result<bool> {
         let call = Call::GetRestoreThreadId;
         match self.ask(pid, &call, interrupt)? {
-            Ok(id) => Ok(obstacles::threads(pid).any(|own| own.as_raw() == id || number_in_job(own) == Some(id))),
+            Ok(id) => Ok(procfs::threads(pid).any(|own| own.as_raw() == id || inner_id(own) == Some(id))),
             Err(error) if NOT_CUDAS.contains(&error.as_str()) => Ok(false),
             Err(error) => Err(anyhow!("{} for {} gave {error}", call.function(), describe(pid))),
         }
@@ -171,12 +178,12 @@ impl CudaProcesses {
         self.move_to_gpus(&suspension.0, Vec::new(), interrupt)
     }
 
-    /// For a job that CRIU has just restored from these images, and that had the GPUs `old`.
-    pub fn take_over(&mut self, images: &Path, old: &[Gpu], interrupt: Interrupt<'_>) -> Result<()> {
-        let (numbers, all): (Vec<i32>, _) = (read_json(&images.join(LIST))?.unwrap_or_default(), self.job.processes());
+    /// For a job that CRIU has just restored, and that had the GPUs `old`.
+    pub fn take_over(&mut self, Suspended(numbers): &Suspended, old: &[Gpu], interrupt: Interrupt<'_>) -> Result<()> {
+        let all = self.job.processes();
         // The job runs already, and may have killed one.
         let pids: Vec<Pid> =
-            all.into_iter().filter(|pid| number_in_job(*pid).is_some_and(|it| numbers.contains(&it))).collect();
+            all.into_iter().filter(|pid| inner_id(*pid).is_some_and(|it| numbers.contains(&it))).collect();
         self.move_to_gpus(&pids, pairs(old, &self.gpus), interrupt)
     }
 

@@ -98,7 +98,7 @@ impl Keeper {
         Ok(())
     }
 
-    pub(super) fn run_in_sandbox(&self, moment: Moment, sandbox: &Sandbox, exit_code: Option<i32>) -> Result<()> {
+    pub(super) fn run_in_sandbox(&self, moment: Moment, sandbox: &Sandbox<'_>, exit_code: Option<i32>) -> Result<()> {
         let order = &self.orders.attempt;
         let Some(hook) = moment.of("job", &self.orders.attempt.spec.hooks).filter(|_| !order.spec.hooks.on_host) else {
             return Ok(());
@@ -126,7 +126,7 @@ impl Keeper {
         let is_moot = || hook.moment == Moment::Prolog && self.must_not_begin();
         let in_time = wait_until(hook.timeout.0, || Ok(child.try_wait()?.is_some() || is_moot()));
         let status = child.try_wait()?;
-        self.cgroups.kill_job()?;
+        self.kill_job()?;
         let _ = child.kill().and_then(|()| child.wait());
         // Something that it has moved out of the group may still hold the pipe.
         wait_until(Duration::from_secs(1), || Ok(errors.as_ref().is_none_or(|reader| reader.is_finished())))?;

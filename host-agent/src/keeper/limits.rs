@@ -1,6 +1,9 @@
 //! Notices when a job runs into one of its limits, so that its end can be explained.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use afloat_linux::cgroup::Cgroup;
 use afloat_model::{spec::JobSpec, units::Size};
@@ -22,7 +25,7 @@ enum Limit {
 pub struct Limits<'a> {
     spec: &'a JobSpec,
     cgroup: &'a Cgroup,
-    disk: &'a Disk,
+    disk: Arc<Disk>,
     reached: Vec<Limit>,
     crowded_since: Option<Instant>,
     /// The limit for which the job is to be killed.
@@ -30,14 +33,14 @@ pub struct Limits<'a> {
 }
 
 impl<'a> Limits<'a> {
-    pub fn new(spec: &'a JobSpec, cgroup: &'a Cgroup, disk: &'a Disk) -> Self {
+    pub fn new(spec: &'a JobSpec, cgroup: &'a Cgroup, disk: Arc<Disk>) -> Self {
         Self { spec, cgroup, disk, reached: Vec::new(), crowded_since: None, fatal: None }
     }
 
     /// Returns a warning for each limit that the job has reached for the first time.
     pub fn look(&mut self, output_overflowed: bool) -> Vec<String> {
         let refused = self.cgroup.refused_forks() > 0;
-        let crowded = refused && self.cgroup.threads() * 10 >= u64::from(self.spec.process_limit) * 9;
+        let crowded = refused && self.cgroup.thread_count() * 10 >= u64::from(self.spec.process_limit) * 9;
         self.crowded_since = crowded.then(|| self.crowded_since.unwrap_or_else(Instant::now));
         let forks_without_end = self.crowded_since.is_some_and(|since| since.elapsed() > FORKING_PATIENCE);
         self.fatal =

@@ -1,18 +1,13 @@
 //! Reads a running job's memory from outside. What is read need not be consistent: pages are found by content later.
 
-use std::{
-    ffi::OsStr,
-    fs::{self, File},
-    io::IoSliceMut,
-    ops::Range,
-    os::unix::{ffi::OsStrExt, fs::FileExt},
-    path::Path,
-};
+use std::{fs::File, io::IoSliceMut, ops::Range, os::unix::fs::FileExt};
 
-use afloat_linux::{cgroup::Cgroup, procfs};
+use afloat_linux::{
+    cgroup::Cgroup,
+    procfs::{self, Mapping},
+};
 use afloat_snapshot::{
     PAGE,
-    tree::Mapped,
     write::{PIECE, PageSource, Piece},
 };
 use nix::{
@@ -63,7 +58,6 @@ struct Page {
 pub struct JobMemory {
     regions: Vec<Region>,
     pub resident_bytes: u64,
-    pub mapped_files: Mapped,
     cursor: Mutex<Cursor>,
 }
 
@@ -89,8 +83,8 @@ impl JobMemory {
                     .find_map(|line| line.strip_prefix(key)?.trim_end_matches("kB").trim().parse::<u64>().ok())
             };
             memory.resident_bytes += (kib("RssAnon:").unwrap_or(0) + kib("RssShmem:").unwrap_or(0)) << 10;
-            for line in fs::read(format!("/proc/{pid}/maps")).unwrap_or_default().split(|byte| *byte == b'\n') {
-                memory.add_mapping(pid, line);
+            for mapping in procfs::read(pid, "maps").lines().filter_map(Mapping::parse) {
+                memory.add_mapping(pid, &mapping);
             }
         }
         let largest = (memory.resident_bytes / PAGE as u64).max(8 * WINDOW) * SPARSE;
@@ -98,28 +92,18 @@ impl JobMemory {
         memory
     }
 
-    fn add_mapping(&mut self, pid: Pid, line: &[u8]) -> Option<()> {
-        let mut fields = line.splitn(6, |byte| *byte == b' ');
-        let mut text = || std::str::from_utf8(fields.next()?).ok();
-        let (addresses, permissions, _, _, inode) = (text()?, text()?, text()?, text()?, text()?);
-        let path = fields.next().unwrap_or_default().trim_ascii_start();
-        let shared = permissions.ends_with('s');
-        if shared {
-            self.mapped_files.inodes.insert(inode.parse().ok()?);
-            self.mapped_files.names.extend(Path::new(OsStr::from_bytes(path)).file_name().map(OsStr::to_owned));
-        }
+    fn add_mapping(&mut self, pid: Pid, mapping: &Mapping<'_>) {
+        let shared = mapping.is_shared();
         // A shared mapping of a file that has a name is read with the job's files.
-        if permissions.starts_with("rw") && (!shared || path.ends_with(b"(deleted)")) {
-            let page = |address| u64::from_str_radix(address, 16).ok().map(|address| address / PAGE as u64);
-            let (start, end) = addresses.split_once('-')?;
-            self.regions.push(Region { pid, range: page(start)?..page(end)?, shared });
+        if mapping.permissions.starts_with("rw") && (!shared || mapping.name.ends_with("(deleted)")) {
+            let range = mapping.addresses.start / PAGE as u64..mapping.addresses.end / PAGE as u64;
+            self.regions.push(Region { pid, range, shared });
         }
-        Some(())
     }
 
     /// For a job whose memory is not saved.
     pub fn none() -> Self {
-        Self { regions: Vec::new(), resident_bytes: 0, mapped_files: Mapped::default(), cursor: Mutex::default() }
+        Self { regions: Vec::new(), resident_bytes: 0, cursor: Mutex::default() }
     }
 
     /// Passes up to `count` random pages to `look`.

@@ -2,33 +2,40 @@
 
 mod capture;
 mod checkpoint;
-mod cooperation;
 mod doors;
+mod freezer;
 mod growth;
 mod helpers;
 mod hooks;
 mod inbox;
+mod job_files;
 mod limits;
 mod memory;
-mod method;
 mod output;
 mod pacing;
 mod program;
+mod prover;
 mod restore;
 mod running;
+mod sentinel;
+pub mod shared_memory;
 mod shell;
 mod store;
+pub mod trial;
 
 use std::{sync::Arc, thread, time::Duration};
 
-use afloat_linux::namespace::{Mounts, isolate_mounts};
+use afloat_criu::Refusal;
+use afloat_linux::{
+    cgroup::KILL_LIMIT,
+    namespace::{Mounts, isolate_mounts},
+};
 use afloat_model::protocol::{Begin, Directive, Fact, Failure, FailureKind};
 use afloat_snapshot::{
     Engine,
     manifest::{Machine, search},
     read::Snapshot,
     store::Store,
-    tree::Tree,
 };
 use anyhow::{Context, Result, bail};
 use nix::sys::{
@@ -36,13 +43,23 @@ use nix::sys::{
     resource::{Resource, getrlimit, setrlimit},
     stat::{Mode, umask},
 };
+pub use store::open_checkpoint;
 
-use self::{hooks::Moment, inbox::Inbox, output::Output, running::Job, store::OpenStore};
+use self::{
+    freezer::Freezer,
+    hooks::Moment,
+    inbox::Inbox,
+    job_files::JobFiles,
+    output::Output,
+    running::{Job, Origin, RunTime},
+    sentinel::{Sentinel, Service, WatchedStore},
+    store::OpenStore,
+};
 use crate::{
-    gpu::Upset,
+    gpu::{Allotment, Upset},
     machine,
     mailbox::{Cgroups, Journal, Mailbox, Orders},
-    sandbox::{Refusal, Sandbox},
+    sandbox::{DiskSite, Outside, PrivateState, Sandbox, SandboxPlan},
 };
 
 const START_LIMIT: Duration = Duration::from_secs(120);
@@ -56,14 +73,24 @@ struct Keeper {
     journal: Journal,
     cgroups: Cgroups,
     host_mounts: Mounts,
+    freezer: Arc<Freezer>,
+    sentinel: Arc<Sentinel>,
     hold: Arc<growth::Hold>,
 }
 
-/// The store, the sandbox and the machine, ready for the job to begin.
-struct Stage<'a> {
+/// All that does not depend on whether the job starts or is restored.
+struct Prepared<'a> {
     keeper: &'a Keeper,
     store: Arc<dyn Store>,
-    sandbox: &'a Sandbox,
+    plan: &'a SandboxPlan,
+    outside: &'a Outside,
+    machine: Machine,
+}
+
+/// The sandbox and the machine, ready for the job to begin.
+struct Stage<'a> {
+    keeper: &'a Keeper,
+    sandbox: Sandbox<'a>,
     machine: Machine,
     helpers: helpers::Helpers,
 }
@@ -73,6 +100,8 @@ impl Drop for Stage<'_> {
         // A link that cannot be cut goes with the sandbox a moment later.
         let _ = self.sandbox.cut_link();
         self.stop_helpers();
+        // Before its disk goes. A failure shows again when the keeper ends.
+        let _ = self.keeper.kill_job();
     }
 }
 
@@ -94,6 +123,11 @@ fn describe(error: &anyhow::Error) -> String {
     first_causes.collect::<Vec<_>>().join(": ").replace(char::is_control, " ").chars().take(1000).collect()
 }
 
+fn raise_limit_of_open_files() -> Result<()> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, most, most)?)
+}
+
 pub fn keep(mailbox: Mailbox) -> Result<()> {
     let journal = mailbox.open_journal()?;
     let orders = mailbox.orders()?;
@@ -105,8 +139,7 @@ pub fn keep(mailbox: Mailbox) -> Result<()> {
     prctl::set_name(c"afloat-keeper")?;
     // The job's first process becomes our child when runc leaves.
     prctl::set_child_subreaper(true)?;
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    raise_limit_of_open_files()?;
     umask(Mode::from_bits_truncate(0o022));
     if let Some(lease) = orders.host.lease.clone() {
         lease.guard(mailbox.clone(), cgroups.job.clone());
@@ -116,58 +149,75 @@ pub fn keep(mailbox: Mailbox) -> Result<()> {
         mailbox,
         orders,
         journal,
+        freezer: Freezer::new(cgroups.job.clone()),
+        sentinel: Arc::default(),
         cgroups,
         host_mounts,
         hold: Arc::default(),
     };
 
     // First, since it may be what mounts the store.
-    let result = keeper.run_on_host(Moment::Prolog).map(|()| keeper.hold());
+    let result = keeper.run_on_host(Moment::Prolog).map(|()| keeper.run_watched());
 
     // Should this fail, the keeper ends without saying "stopped", and the agent takes over the killing.
-    keeper.cgroups.kill_job()?;
+    keeper.kill_job()?;
     // A host that is being reclaimed needs no cleaning, and the job's next one is waiting.
-    if result.is_ok() && keeper.inbox.with(|orders| orders.cloud.reclaim_at.is_none()) {
+    if result.is_ok() && !keeper.is_noticed() {
         keeper.run_on_host(Moment::Epilog)?;
     }
     keeper.journal.record(&Fact::Stopped { failure: result.flatten().err().and_then(|error| keeper.failure(&error)) })
 }
 
 impl Keeper {
-    fn hold(&self) -> Result<()> {
-        let order = &self.orders.attempt;
-        let (store, sandbox) = thread::scope(|scope| {
-            let sandbox = scope.spawn(|| Sandbox::prepare(&self.mailbox, &self.orders, &|| self.must_not_begin()));
-            (
-                OpenStore::open(&self.mailbox, order),
-                sandbox.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            )
+    fn run_watched(&self) -> Result<()> {
+        thread::scope(|scope| {
+            let sentinel = scope.spawn(|| self.sentinel.stand(self));
+            let result = self.prepare_and_run();
+            self.sentinel.dismiss();
+            sentinel.thread().unpark();
+            result
+        })
+    }
+
+    fn open_outside(&self) -> Result<(SandboxPlan, Outside)> {
+        let gpus = Allotment::claim(self.orders.attempt.spec.gpus, &self.orders.host.gpus, &self.mailbox)?;
+        let plan = SandboxPlan::new(&self.mailbox.dir, &self.mailbox, &self.orders, &gpus, &|| self.must_not_begin())?;
+        gpus.meter(&self.mailbox);
+        let outside = Outside::open(&plan, gpus, &self.mailbox, &self.host_mounts)?;
+        if let Some(disk) = &outside.s3_disk {
+            self.sentinel.watch_disk(disk);
+        }
+        Ok((plan, outside))
+    }
+
+    fn prepare_and_run(&self) -> Result<()> {
+        let (store, outside) = thread::scope(|scope| {
+            let outside = scope.spawn(|| self.open_outside());
+            let store = OpenStore::open(&self.mailbox, &self.orders.attempt);
+            (store, outside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
-        let result = match (&store, &sandbox) {
-            (Ok(store), Ok(sandbox)) => self.run(store.store.clone(), sandbox),
+        match (&store, &outside) {
+            (Ok(store), Ok((plan, outside))) => self.run(
+                Arc::new(WatchedStore { inner: store.store.clone(), sentinel: self.sentinel.clone() }),
+                plan,
+                outside,
+            ),
             (Err(error), _) => Err(Classified(FailureKind::StoreUnavailable, describe(error)).into()),
             (_, Err(_)) if self.must_not_begin() => self.may_begin(),
             (_, Err(error)) => Err(anyhow::anyhow!("cannot make the job's sandbox: {}", describe(error))),
-        };
-        // Before its disk and its store are closed.
-        self.cgroups.kill_job().and(result)
+        }
     }
 
-    fn run(&self, store: Arc<dyn Store>, sandbox: &Sandbox) -> Result<()> {
+    fn run(&self, store: Arc<dyn Store>, plan: &SandboxPlan, outside: &Outside) -> Result<()> {
         let order = &self.orders.attempt;
         let found = order.search_generation.map(|generation| search(&*store, generation, order.newest_checkpoint));
         let (checkpoints, result) = found.transpose()?.unwrap_or_default();
-        let stage = Stage {
-            keeper: self,
-            store,
-            sandbox,
-            helpers: Default::default(),
-            machine: machine::describe(
-                &self.orders.host.criu_version,
-                order.spec.image_digest.clone(),
-                sandbox.gpus.gpus.clone(),
-            )?,
-        };
+        let machine = machine::describe(
+            &self.orders.host.criu_version,
+            order.spec.image_digest.clone(),
+            outside.gpus.gpus.clone(),
+        )?;
+        let prepared = Prepared { keeper: self, store, plan, outside, machine };
         self.journal.record(&Fact::Prepared { checkpoints, result })?;
 
         let begin = loop {
@@ -178,15 +228,32 @@ impl Keeper {
             }
         };
         match begin {
-            Begin::Fresh => stage.start()?.supervise(),
+            Begin::Fresh => prepared.start()?.supervise(),
             Begin::Restore { checkpoint, .. } if order.spec.cooperative.is_some() => {
-                stage.restart(checkpoint)?.supervise()
+                prepared.restart(checkpoint)?.supervise()
             }
-            Begin::Restore { checkpoint, eager } => stage.restore(checkpoint, eager)?.supervise(),
-            Begin::Deliver { generation } => {
-                output::restore_tails(&self.mailbox, &Snapshot::open_result(stage.store.clone(), generation)?)
-            }
+            Begin::Restore { checkpoint, eager } => prepared.restore(checkpoint, eager)?.supervise(),
+            Begin::Deliver { generation } => output::restore_tails(
+                &self.mailbox,
+                &Snapshot::open_result(prepared.store, generation, &order.checkpoint_key)?,
+            ),
         }
+    }
+
+    fn kill_job(&self) -> Result<()> {
+        // First, since the job's first process cannot end before them.
+        if self.cgroups.shells.exists() {
+            self.cgroups.shells.kill(KILL_LIMIT)?;
+        }
+        self.freezer.kill_job()
+    }
+
+    fn is_noticed(&self) -> bool {
+        self.inbox.with(|orders| orders.cloud.reclaim_at.is_some())
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.inbox.with(|orders| orders.attempt.directive == Directive::Stop)
     }
 
     /// A job that is not yet fully here is not worth bringing to a host that it must leave again.
@@ -226,22 +293,49 @@ impl Keeper {
     }
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Prepared<'a> {
+    fn disk_site(&self) -> DiskSite<'a> {
+        DiskSite { dir: &self.keeper.mailbox.dir, name: "disk", outer_mounts: &self.keeper.host_mounts }
+    }
+
+    fn attach(&self, private: PrivateState) -> Result<Stage<'a>> {
+        let keeper = self.keeper;
+        keeper.sentinel.watch_disk(&private.disk);
+        let sandbox = Sandbox::attach(self.plan, private, self.outside, &keeper.cgroups.job)?;
+        Ok(Stage { keeper, sandbox, machine: self.machine.clone(), helpers: Default::default() })
+    }
+
     fn start(self) -> Result<Job<'a>> {
-        let (keeper, sandbox) = (self.keeper, self.sandbox);
+        let keeper = self.keeper;
         let order = &keeper.orders.attempt;
-        sandbox.assemble(order, &keeper.cgroups.job)?;
+        let make = || {
+            let disk = self.disk_site().blank(&keeper.mailbox.cache(), order.spec.whole_disk())?;
+            self.attach(PrivateState::create(self.plan, disk, self.plan.numbering(Default::default()), |_| Ok(()))?)
+        };
+        let stage = make().context("cannot make the job's sandbox")?;
+        let sandbox = &stage.sandbox;
         sandbox.furnish(&keeper.mailbox.inputs()?).context("cannot lay out the job's files")?;
         let fetched = sandbox.fetch_inputs(&|| keeper.must_not_begin());
         keeper.may_begin().and(fetched.map_err(classify(FailureKind::Input)))?;
         keeper.run_in_sandbox(Moment::Prolog, sandbox, None)?;
-        self.line_up()?;
+        stage.line_up()?;
         keeper.mailbox.set_shipped(Default::default())?;
-        let output = self.launch()?;
+        let output = stage.launch()?;
         keeper.journal.record(&Fact::Started)?;
-        let (engine, tree) = (Engine::new(self.store.clone(), order.id.generation), Tree::new(sandbox.disk.files()));
-        let method = method::Method::for_job(&self)?;
-        Job::new(self, method, (engine, tree), output, running::RunTime::after(0.0))
+        let origin = Origin {
+            engine: Engine::new(self.store, order.id.generation, &order.checkpoint_key),
+            files: JobFiles::new(&sandbox.disk, None)?,
+            run_time: RunTime::after(0.0),
+            checkpoint: None,
+        };
+        let capture = capture::for_job(&stage)?;
+        Job::new(stage, capture, output, origin)
+    }
+}
+
+impl Stage<'_> {
+    fn watch_mounts<T>(&self, request: impl FnOnce() -> T) -> T {
+        self.keeper.sentinel.watch(Service::Mounts, request)
     }
 
     /// Runs the job's command on the files that are there.

@@ -8,8 +8,14 @@ use std::{
 };
 
 use afloat_linux::{loop_device::format_ext4, namespace::mount_at, process::wait_until, tools};
-use afloat_model::protocol::{AttemptOrder, StoreLocation};
-use afloat_snapshot::store::{Store, ambient_keys, keys_from_file, open_s3, open_shared};
+use afloat_model::{
+    checkpoint::CheckpointId,
+    protocol::{AttemptOrder, StoreLocation},
+};
+use afloat_snapshot::{
+    read::Snapshot,
+    store::{Store, ambient_keys, keys_from_file, open_mounted, open_s3, open_shared},
+};
 use anyhow::{Context, Result};
 use nix::mount::{MntFlags, MsFlags, umount, umount2};
 
@@ -23,24 +29,39 @@ pub struct OpenStore {
     mount: Option<PathBuf>,
 }
 
+fn volume_folder(mailbox: &Mailbox) -> PathBuf {
+    mailbox.dir.join("volume")
+}
+
+/// A volume must be mounted already.
+fn connect(mailbox: &Mailbox, order: &AttemptOrder) -> Result<Arc<dyn Store>> {
+    let task = &order.id.task_id;
+    Ok(match &order.store {
+        StoreLocation::Shared { path } => open_shared(path, &order.deployment, task)?,
+        StoreLocation::S3(location) => {
+            let keys =
+                Some(mailbox.store_keys()).filter(|file| file.exists()).map_or_else(ambient_keys, keys_from_file);
+            open_s3(location, task, keys)?
+        }
+        StoreLocation::Volume { .. } => open_mounted(&volume_folder(mailbox), task)?,
+    })
+}
+
+/// For a process beside a keeper that has its store open.
+pub fn open_checkpoint(mailbox: &Mailbox, checkpoint: CheckpointId) -> Result<Snapshot> {
+    let order = mailbox.orders()?.attempt;
+    Ok(Snapshot::open(connect(mailbox, &order)?, checkpoint, order.id.generation, &order.checkpoint_key)?)
+}
+
 impl OpenStore {
     pub fn open(mailbox: &Mailbox, order: &AttemptOrder) -> Result<Self> {
-        let task = &order.id.task_id;
-        Ok(match &order.store {
-            StoreLocation::Shared { path } => Self { store: open_shared(path, task)?, mount: None },
-            StoreLocation::S3(location) => {
-                let keys =
-                    Some(mailbox.store_keys()).filter(|file| file.exists()).map_or_else(ambient_keys, keys_from_file);
-                Self { store: open_s3(location, task, keys)?, mount: None }
-            }
-            StoreLocation::Volume { device, format } => {
-                let mount = mailbox.dir.join("volume");
-                find_device(device)
-                    .and_then(|device| mount_volume(&device, *format, &mount))
-                    .context("the checkpoint volume cannot be used")?;
-                Self { store: open_shared(&mount, task)?, mount: Some(mount) }
-            }
-        })
+        let mut mount = None;
+        if let StoreLocation::Volume { device, format } = &order.store {
+            find_device(device)
+                .and_then(|device| mount_volume(&device, *format, mount.insert(volume_folder(mailbox))))
+                .context("the checkpoint volume cannot be used")?;
+        }
+        Ok(Self { store: connect(mailbox, order)?, mount })
     }
 }
 

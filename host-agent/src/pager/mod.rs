@@ -20,8 +20,11 @@ use std::{
     time::Duration,
 };
 
+use afloat_criu::pages::ProcessPages;
 use afloat_linux::{
+    cgroup::Cgroup,
     files::SocketFolder,
+    procfs::{self, Mapping},
     sys::receive_descriptor,
     userfault::{Fill, PAGE, Userfault},
 };
@@ -32,11 +35,16 @@ use afloat_snapshot::{
 };
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender};
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::{
+    poll::{PollFd, PollFlags, poll},
+    unistd::Pid,
+};
 use parking_lot::{Mutex, RwLock};
 
-use self::{holder::Holder, spaces::Spaces};
-use crate::criu::images::ProcessPages;
+use self::{
+    holder::Holder,
+    spaces::{Space, Spaces},
+};
 
 /// Where CRIU looks for a pager, and what it sends in place of a PID once all processes are restored.
 const SOCKET: &str = "lazy-pages.socket";
@@ -55,6 +63,7 @@ struct Process {
 
 pub struct Pager<'a> {
     snapshot: &'a Snapshot,
+    job: &'a Cgroup,
     processes: Vec<Process>,
     plan: Plan,
     listener: UnixListener,
@@ -67,7 +76,12 @@ pub struct Pager<'a> {
 }
 
 impl<'a> Pager<'a> {
-    pub fn new(snapshot: &'a Snapshot, processes: Vec<(ProcessPages, &Blob)>, criu_work: &Path) -> Result<Self> {
+    pub fn new(
+        snapshot: &'a Snapshot,
+        processes: Vec<(ProcessPages, &Blob)>,
+        criu_work: &Path,
+        job: &'a Cgroup,
+    ) -> Result<Self> {
         let place = |(target, (process, pages)): (u32, (ProcessPages, &Blob))| {
             let at = |(range, page, extent): (usize, u64, Extent)| Placement {
                 target,
@@ -81,6 +95,7 @@ impl<'a> Pager<'a> {
         let folder = SocketFolder::open(criu_work)?;
         Ok(Self {
             snapshot,
+            job,
             plan: Plan::new(processes.iter().flat_map(|process| process.placements.iter().copied()).collect()),
             processes,
             listener: UnixListener::bind(folder.vacate(SOCKET)?)?,
@@ -163,7 +178,7 @@ impl<'a> Pager<'a> {
             let ready: Vec<bool> = fds.iter().map(|fd| fd.any() == Some(true)).collect();
 
             for (space, _) in watched.iter().zip(&ready).filter(|(_, ready)| **ready) {
-                let wiped = |process: usize| self.processes[process].wiped_on_fork.clone();
+                let wiped = |space: &Space| self.wiped_on_fork(space);
                 for address in self.spaces.write().read(space, wiped, &self.holder)? {
                     // The receivers have gone only if a failure is noted already.
                     let _ = faults.send((space.clone(), address));
@@ -177,6 +192,25 @@ impl<'a> Pager<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The addresses at which a fork of the space must find zeros.
+    fn wiped_on_fork(&self, space: &Space) -> Vec<Range<u64>> {
+        let process = &self.processes[space.process];
+        let moved = process.wiped_on_fork.iter().flat_map(|range| space.map.current_of(range.clone()));
+        let mut wiped: Vec<_> = moved.map(|(part, current)| current..current + (part.end - part.start)).collect();
+        // The kernel sends no message when a process asks for that. Which process a fork is, it never tells.
+        let is_it = |pid: &Pid| !space.is_fork && procfs::inner_id(*pid) == Some(process.pid);
+        let details =
+            self.job.processes().into_iter().find(is_it).map(|pid| procfs::read(pid, "smaps")).unwrap_or_default();
+        let mut addresses = 0..0;
+        for line in details.lines() {
+            match line.strip_prefix("VmFlags:") {
+                Some(flags) if flags.contains(" wf") => wiped.push(addresses.clone()),
+                _ => addresses = Mapping::parse(line).map_or(addresses, |mapping| mapping.addresses),
+            }
+        }
+        wiped
     }
 
     /// False once CRIU has hung up. If it did so early, its own log has the cause.

@@ -20,7 +20,7 @@ pub struct Space {
     /// Which process of the checkpoint its memory comes from.
     pub process: usize,
     pub map: AddressMap,
-    is_fork: bool,
+    pub is_fork: bool,
     gone: AtomicBool,
     /// Where memory was moved to since the kernel last had no message pending.
     unsettled: Mutex<Vec<Range<u64>>>,
@@ -93,7 +93,7 @@ impl Spaces {
     pub fn read(
         &mut self,
         faults: &Arc<Userfault>,
-        wiped_on_fork: impl Fn(usize) -> Vec<Range<u64>>,
+        wiped_on_fork: impl Fn(&Space) -> Vec<Range<u64>>,
         holder: &Holder,
     ) -> Result<Vec<u64>> {
         let (mut addresses, mut forks) = (Vec::new(), Vec::new());
@@ -118,10 +118,8 @@ impl Spaces {
                 Some(Message::Fork(child)) => {
                     holder.hold(child.as_fd())?;
                     let mut map = space.map.clone();
-                    for (part, current) in
-                        wiped_on_fork(space.process).into_iter().flat_map(|range| space.map.current_of(range))
-                    {
-                        map.discard(current..current + (part.end - part.start));
+                    for range in wiped_on_fork(space) {
+                        map.discard(range);
                     }
                     forks.push(Space::new(child, space.process, map, true));
                 }

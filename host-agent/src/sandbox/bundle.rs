@@ -30,6 +30,8 @@ const CPU_PERIOD_MICROS: f64 = 100_000.0;
 /// Out of what the host keeps for itself.
 const OVERSHOOT: u64 = 256 << 20;
 const MOST_SHELL_MEMORY: u64 = 256 << 20;
+/// They name the host's paths, and with those the other jobs.
+const LOOP_DEVICES: &str = "/sys/devices/virtual/block";
 const ENOSYS: i32 = nix::errno::Errno::ENOSYS as i32;
 
 /// Enough to own files and change users. Without MKNOD and NET_RAW: no devices, and no forged packets.
@@ -54,6 +56,22 @@ const ABSENT_CALLS: [&str; 8] =
 
 /// CRIU cannot dump these either. A cooperative job gets them, unless it shares its kernel with other users' jobs.
 const IO_URING: [&str; 3] = ["io_uring_setup", "io_uring_enter", "io_uring_register"];
+
+/// These make state that CRIU would lose without a word. Programs do without each, as on a machine that lacks it.
+fn unsaved_features() -> [Value; 4] {
+    use nix::libc::{EINVAL, EOPNOTSUPP, O_EXCL, O_TMPFILE};
+    const ARCH_REQ_XCOMP_PERM: u32 = 0x1023;
+    let fail = |name: &str, errno: i32, args: Value| json!({"names": [name], "action": "SCMP_ACT_ERRNO", "errnoRet": errno, "args": args});
+    // With O_EXCL it can never be given a name, and comes back as it was.
+    let nameable = |index: u32| json!([{"index": index, "value": O_TMPFILE | O_EXCL, "valueTwo": O_TMPFILE, "op": "SCMP_CMP_MASKED_EQ"}]);
+    [
+        fail("landlock_create_ruleset", ENOSYS, json!([])),
+        // Intel AMX.
+        fail("arch_prctl", EINVAL, json!([{"index": 0, "value": ARCH_REQ_XCOMP_PERM, "op": "SCMP_CMP_EQ"}])),
+        fail("open", EOPNOTSUPP, nameable(1)),
+        fail("openat", EOPNOTSUPP, nameable(2)),
+    ]
+}
 
 #[derive(Clone)]
 pub struct Bind {
@@ -199,6 +217,13 @@ fn config(dir: &Path, bundle: &Bundle) -> Result<Value> {
         json!([{"index": 0, "value": new_user, "valueTwo": new_user, "op": "SCMP_CMP_MASKED_EQ"}]);
     let has_io_uring = order.spec.cooperative.is_some() && order.spec.pool.is_none();
     let absent: Vec<&str> = ABSENT_CALLS.into_iter().chain(IO_URING.into_iter().filter(|_| !has_io_uring)).collect();
+    let mut refused_calls = vec![
+        json!({"names": absent, "action": "SCMP_ACT_ERRNO", "errnoRet": ENOSYS}),
+        json!({"names": ["clone", "unshare"], "action": "SCMP_ACT_ERRNO", "args": asks_for_user_namespace}),
+    ];
+    if order.spec.cooperative.is_none() && beside.is_none() {
+        refused_calls.extend(unsaved_features());
+    }
     Ok(json!({
         "ociVersion": "1.0.2",
         "hostname": beside.is_none().then(|| super::host_name(order)),
@@ -221,14 +246,11 @@ fn config(dir: &Path, bundle: &Bundle) -> Result<Value> {
             "resources": bundle.resources(),
             "devices": bundle.devices().collect::<Vec<_>>(),
             "namespaces": bundle.namespaces(),
-            "maskedPaths": ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/timer_list", "/proc/scsi", "/sys/firmware"],
+            "maskedPaths": ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/timer_list", "/proc/scsi", "/sys/firmware", LOOP_DEVICES],
             "readonlyPaths": ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"],
             "seccomp": {
                 "defaultAction": "SCMP_ACT_ALLOW",
-                "syscalls": [
-                    {"names": absent, "action": "SCMP_ACT_ERRNO", "errnoRet": ENOSYS},
-                    {"names": ["clone", "unshare"], "action": "SCMP_ACT_ERRNO", "args": asks_for_user_namespace},
-                ],
+                "syscalls": refused_calls,
             },
         },
     }))

@@ -32,6 +32,8 @@ pub fn lay_out(root: &Path, process: &Process, has_image: bool, files: &[InputFi
     if root.kind_of("/tmp".as_ref())?.is_none() {
         root.folder("/tmp".as_ref(), Some(ROOT))?.set_permissions(PermissionsExt::from_mode(0o1777))?;
     }
+    // runc would make it at a restore, when the disk may be full.
+    root.folder("/sys/fs/cgroup".as_ref(), Some(ROOT))?;
     let mut init = root.create(INIT.as_ref(), ROOT)?;
     io::copy(&mut File::open(tools::find("tini-static")?)?, &mut init)?;
     init.set_permissions(PermissionsExt::from_mode(0o755))?;

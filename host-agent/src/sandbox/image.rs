@@ -1,4 +1,6 @@
 //! OCI images: fetched with skopeo, unpacked with umoci, and kept on the host by their digests.
+//!
+//! Each is packed as EROFS, which numbers files by their names alone, so that they have the same inode numbers on every host.
 
 use std::{
     fs::{self, File},
@@ -9,6 +11,8 @@ use std::{
 
 use afloat_linux::{
     files::{read_json, remove_tree, try_lock, write_json},
+    loop_device::LoopDevice,
+    namespace::mount_at,
     process::{run, wait_until},
     registry::Registry,
     tools,
@@ -20,15 +24,19 @@ use afloat_model::{
 };
 use afloat_snapshot::{Error, Interrupt};
 use anyhow::{Context, Result, bail, ensure};
+use nix::mount::MsFlags;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
+use walkdir::{DirEntryExt, WalkDir};
 
 use crate::mailbox::Secrets;
 
 /// Besides those in use.
 const KEPT: usize = 3;
 const FETCH_LIMIT: Duration = Duration::from_secs(3600);
-const CONFIG: &str = "config.json";
+const CONFIG: &str = "image.json";
+const PACKED: &str = "root.erofs";
 
 pub struct Image {
     pub root: PathBuf,
@@ -47,6 +55,9 @@ pub struct Config {
     pub variables: Vec<String>,
     #[serde(rename = "ids")]
     pub ids: Value,
+    /// Equal on two hosts only if the files have the same inode numbers on both.
+    #[serde(rename = "layout")]
+    pub layout: String,
 }
 
 impl Config {
@@ -62,7 +73,14 @@ impl Config {
 }
 
 impl Image {
-    pub fn fetch(cache: &Path, order: &AttemptOrder, secrets: &Secrets, interrupt: Interrupt<'_>) -> Result<Self> {
+    /// Mounts it at `root`.
+    pub fn fetch(
+        cache: &Path,
+        root: &Path,
+        order: &AttemptOrder,
+        secrets: &Secrets,
+        interrupt: Interrupt<'_>,
+    ) -> Result<Self> {
         let digest = order.spec.image_digest.as_deref().context("it has no digest")?;
         let folder = cache.join(digest.replace(':', "-"));
         fs::create_dir_all(cache)?;
@@ -82,11 +100,9 @@ impl Image {
             fs::create_dir(&folder)?;
             unpack(&folder, order, digest, secrets, interrupt).inspect_err(|_| drop(remove_tree(&folder)))?;
         }
-        Ok(Self {
-            root: folder.join("rootfs"),
-            config: read_json(&folder.join(CONFIG))?.unwrap_or_default(),
-            _in_use: in_use,
-        })
+        fs::create_dir(root)?;
+        mount_at(LoopDevice::attach_read_only(&folder.join(PACKED))?.path(), root, "erofs", MsFlags::MS_RDONLY, "")?;
+        Ok(Self { root: root.into(), config: read_json(&folder.join(CONFIG))?.unwrap_or_default(), _in_use: in_use })
     }
 }
 
@@ -115,9 +131,33 @@ fn unpack(
     (config.variables, config.ids) =
         (serde_json::from_value(runtime["process"]["env"].take())?, runtime["process"]["user"].take());
     remove_tree(&folder.join("layout"))?;
+    config.layout = pack(folder, digest, interrupt)?;
     // The mark of a whole image comes last, and must not outlive a power cut without the files.
     nix::unistd::syncfs(File::open(folder)?)?;
     write_json(&folder.join(CONFIG), &config)
+}
+
+/// Returns a digest of every file's path and inode number, since another version of the tool may number them otherwise.
+fn pack(folder: &Path, digest: &str, interrupt: Interrupt<'_>) -> Result<String> {
+    // An overlay remembers by this id where each changed file came from.
+    let id = digest.split_once(':').and_then(|(_, hex)| hex.get(..32)).context("its digest is too short")?;
+    let id = [&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-");
+    let mut mkfs = tools::command("mkfs.erofs")?;
+    // Extended inodes have each file's own time, and a size that does not depend on it.
+    mkfs.args(["--quiet", "-Eforce-inode-extended", "-U", &id, PACKED, "rootfs"]);
+    finish(mkfs, folder, interrupt)?;
+    let root = folder.join("rootfs");
+    remove_tree(&root)?;
+    fs::create_dir(&root)?;
+    mount_at(LoopDevice::attach_read_only(&folder.join(PACKED))?.path(), &root, "erofs", MsFlags::MS_RDONLY, "")?;
+    let mut hash = Sha256::new();
+    for entry in WalkDir::new(&root).min_depth(1) {
+        let entry = entry?;
+        hash.update(entry.path().strip_prefix(&root)?.as_os_str().as_encoded_bytes());
+        hash.update(entry.ino().to_le_bytes());
+    }
+    nix::mount::umount(&root)?;
+    Ok(hex::encode(hash.finalize()))
 }
 
 fn finish(mut command: Command, folder: &Path, interrupt: Interrupt<'_>) -> Result<()> {

@@ -68,16 +68,24 @@ pub struct JobNetwork {
 impl JobNetwork {
     pub fn create(address: Ipv4Addr) -> Result<Self> {
         let network = Network::create()?;
+        network.run(|| links::raise("lo"))?;
+        Ok(Self { network, address })
+    }
+
+    /// Links it to the caller's network namespace.
+    pub(super) fn plug_in(&self) -> Result<()> {
         // Random, since an earlier attempt's link can take a moment to go.
         let link = format!("{LINK_PREFIX}{:08x}", rand::random::<u32>());
-        links::add_pair(&link, INNER_LINK, &network).context("cannot make the job's link")?;
-        connect(&link, TASK_GATEWAY, address)?;
-        network.run(|| {
-            links::raise("lo")?;
-            connect(INNER_LINK, address, TASK_GATEWAY)?;
+        links::add_pair(&link, INNER_LINK, &self.network).context("cannot make the job's link")?;
+        connect(&link, TASK_GATEWAY, self.address)?;
+        self.run(|| {
+            connect(INNER_LINK, self.address, TASK_GATEWAY)?;
             links::set_default_route(INNER_LINK, TASK_GATEWAY)
-        })?;
-        Ok(Self { network, address })
+        })
+    }
+
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        self.network.run(work)
     }
 
     pub fn namespace(&self) -> Result<Network> {
@@ -89,11 +97,13 @@ impl JobNetwork {
     }
 
     /// A restored connection to the outside has lost its peer. This gives the job an error where it would hang.
-    pub fn break_outside_connections(&self) -> Result<()> {
+    /// Returns the peers' addresses.
+    pub fn break_outside_connections(&self) -> Result<Vec<String>> {
         let outside =
             format!("not dst 127.0.0.0/8 and not dst [::1] and not dst {} and not dst {RANK_NETWORK}", self.address);
         let mut ss = tools::command("ss")?;
-        ss.args(["--kill", "--tcp", "--numeric", "state", "connected"]).args(outside.split(' '));
-        self.network.run(|| run(&mut ss).map(drop))
+        ss.args(["--kill", "--tcp", "--numeric", "--no-header", "state", "connected"]).args(outside.split(' '));
+        let broken = self.run(|| run(&mut ss))?;
+        Ok(broken.lines().filter_map(|line| line.split_whitespace().next_back()).map(String::from).collect())
     }
 }

@@ -1,27 +1,31 @@
 //! Starts, dumps and restores the container.
 
 use std::{
-    fs::{self, File, Permissions},
+    collections::HashMap,
+    fs::{self, File},
     io::Write,
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    os::fd::{AsRawFd, OwnedFd},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     time::Duration,
 };
 
+use afloat_criu::{
+    Refusal,
+    handshake::{ACTION_PROGRAM, Handshake, Stage},
+    page_stream::Dump,
+};
 use afloat_linux::{
+    cgroup::Cgroup,
     files::{if_found, remove_tree},
     process::wait_until,
+    sys::pass_on,
     tools,
 };
 use anyhow::{Context, Result, bail, ensure};
-use nix::{
-    fcntl::OFlag,
-    sys::stat::Mode,
-    unistd::{Pid, mkfifo},
-};
+use nix::unistd::Pid;
 
-use crate::{criu, mailbox::CRIU_LOG};
+use crate::mailbox::CRIU_LOG;
 
 pub const CRIU_CONFIG: &str = "criu.conf";
 const CONTAINER: &str = "job";
@@ -31,15 +35,15 @@ const CRIU_OPTIONS: &str = "\
 link-remap
 ghost-limit 8192G
 manage-cgroups=ignore
-action-script ./hold.sh
 libdir .
 ";
 
-/// CRIU runs this at each stage, and so waits at the FIFO twice: after a dump, while the links that it made to
-/// deleted files still exist, and after a restore, before the job runs.
-const HOLD_SCRIPT: &str = "#!/bin/sh -p
-case $CRTOOLS_SCRIPT_ACTION in post-dump | pre-resume) read -r _ <hold || true ;; esac
-";
+#[derive(Clone, Copy, PartialEq)]
+pub enum Loading {
+    Eager,
+    /// A pager listens in CRIU's working folder.
+    Lazy,
+}
 
 pub struct Runc {
     dir: PathBuf,
@@ -47,23 +51,17 @@ pub struct Runc {
     owner: (u32, u32),
 }
 
-/// CRIU's own cause for not dumping or restoring a job.
-#[derive(Debug, thiserror::Error)]
-#[error("CRIU says: {0}")]
-pub struct Refusal(String);
-
 /// A run of runc in the background.
 pub struct Invocation {
     child: Child,
     log: PathBuf,
     criu_log: PathBuf,
-    hold_path: PathBuf,
-    /// While this is open, CRIU waits.
-    hold: Option<File>,
+    /// For a dump or a restore.
+    handshake: Option<Handshake>,
 }
 
 /// CRIU reads each process's resource limits, and in some containers and sandboxes even root lacks the right to.
-fn may_read_any_limits() -> bool {
+pub fn may_read_any_limits() -> bool {
     rustix::thread::capability_is_in_bounding_set(rustix::thread::CapabilitySet::SYS_RESOURCE).unwrap_or(true)
 }
 
@@ -120,10 +118,10 @@ impl Runc {
     fn criu_command(&self, verb: &str, options: &str) -> Result<Command> {
         // nftables refuses to work for a process whose real user is not its effective one.
         let lock = if self.must_pose_as_owner() { "skip" } else { "nftables" };
-        fs::write(self.dir.join(CRIU_CONFIG), format!("{CRIU_OPTIONS}network-lock {lock}\n{options}"))?;
-        fs::write(self.work().join("hold.sh"), HOLD_SCRIPT)?;
-        fs::set_permissions(self.work().join("hold.sh"), Permissions::from_mode(0o755))?;
-        mkfifo(&self.work().join("hold"), Mode::S_IRUSR | Mode::S_IWUSR)?;
+        fs::write(
+            self.dir.join(CRIU_CONFIG),
+            format!("{CRIU_OPTIONS}action-script ./{ACTION_PROGRAM}\nnetwork-lock {lock}\n{options}"),
+        )?;
         let mut runc = self.command(verb)?;
         runc.arg("--image-path").arg(self.images()).arg("--work-path").arg(self.work());
         runc.args(["--tcp-established", "--file-locks", "--ext-unix-sk"]);
@@ -134,13 +132,7 @@ impl Runc {
         let log = self.dir.join("runc.log");
         if_found(fs::remove_file(&log))?;
         let child = runc.arg(CONTAINER).spawn().context("cannot start runc")?;
-        Ok(Invocation {
-            child,
-            log,
-            criu_log: self.work().join(criu_log),
-            hold_path: self.work().join("hold"),
-            hold: None,
-        })
+        Ok(Invocation { child, log, criu_log: self.work().join(criu_log), handshake: None })
     }
 
     fn launch(&self, mut runc: Command, [stdout, stderr]: [File; 2]) -> Result<Invocation> {
@@ -172,18 +164,38 @@ impl Runc {
         Ok(runc)
     }
 
-    pub fn restore(&self, output: [File; 2], lazily: bool) -> Result<Invocation> {
-        let mut runc = self.criu_command("restore", "")?;
-        runc.args(lazily.then_some("--lazy-pages"));
-        self.launch(runc, output)
+    fn in_step(&self, stop_at: Stage, start: impl FnOnce() -> Result<Invocation>) -> Result<Invocation> {
+        let handshake = Handshake::listen(&self.work(), &tools::sibling("host-agent")?, stop_at)?;
+        let mut invocation = start()?;
+        invocation.handshake = Some(handshake);
+        Ok(invocation)
     }
 
-    /// The container must be frozen, and stays so.
-    pub fn dump(&self, drop_waiting_connections: bool) -> Result<Invocation> {
-        let mut runc =
-            self.criu_command("checkpoint", if drop_waiting_connections { "skip-in-flight\n" } else { "" })?;
+    /// `inherited` has the files that CRIU is to take as they are, by their names in its images.
+    pub fn restore(
+        &self,
+        output: [File; 2],
+        loading: Loading,
+        inherited: HashMap<String, OwnedFd>,
+        stop_at: Stage,
+    ) -> Result<Invocation> {
+        let options: String =
+            inherited.iter().map(|(name, file)| format!("inherit-fd fd[{}]:{name}\n", file.as_raw_fd())).collect();
+        let mut runc = self.criu_command("restore", &options)?;
+        runc.args((loading == Loading::Lazy).then_some("--lazy-pages"));
+        if !inherited.is_empty() {
+            pass_on(&mut runc, inherited.into_values().collect());
+        }
+        self.in_step(stop_at, || self.launch(runc, output))
+    }
+
+    /// The job must be frozen, and CRIU leaves it so. It drops the connections that wait to be accepted.
+    pub fn dump(&self, job: &Cgroup) -> Result<Invocation> {
+        // In the hybrid layout, runc would name v1's freezer.
+        let options = format!("skip-in-flight\nfreeze-cgroup \"{}\"\n", job.v2_folder().display());
+        let mut runc = self.criu_command("checkpoint", &options)?;
         runc.arg("--leave-running");
-        self.spawn(runc, "dump.log")
+        self.in_step(Stage::PostDump, || self.spawn(runc, "dump.log"))
     }
 
     /// The container's first process, which has become the caller's child.
@@ -198,11 +210,17 @@ impl Invocation {
     }
 
     /// Whether CRIU has done its work and waits, which it then does until [`Invocation::finish`].
-    pub fn is_held(&mut self) -> bool {
-        // Opening a FIFO for writing succeeds only once it has a reader.
-        let open = || File::options().write(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(&self.hold_path).ok();
-        self.hold = self.hold.take().or_else(open);
-        self.hold.is_some()
+    pub fn is_waiting(&mut self) -> bool {
+        self.handshake.as_mut().is_some_and(Handshake::is_waiting)
+    }
+
+    /// Has a CRIU that waits undo its work, and waits until it has.
+    pub fn abort(mut self, limit: Duration) -> Result<()> {
+        if let Some(handshake) = &mut self.handshake {
+            handshake.abort();
+        }
+        ensure!(wait_until(limit, || Ok(self.has_exited()))?, "runc did not finish within {limit:?}");
+        Ok(())
     }
 
     /// The end of every log of a failure, and of the first success of each kind.
@@ -220,7 +238,9 @@ impl Invocation {
 
     /// Waits for runc, unless `carry_on` fails first. A failure quotes CRIU's cause where there is one, or else runc's.
     pub fn finish(mut self, limit: Duration, carry_on: impl Fn() -> Result<()>) -> Result<()> {
-        self.hold = None;
+        if let Some(handshake) = &mut self.handshake {
+            handshake.go_on();
+        }
         let exited = wait_until(limit, || carry_on().map(|()| self.has_exited()));
         ensure!(exited?, "runc did not finish within {limit:?}");
         let status = self.child.wait()?;
@@ -229,9 +249,9 @@ impl Invocation {
             return Ok(());
         }
         carry_on()?;
-        if let Some(cause) = criu::cause_in_log(&String::from_utf8_lossy(&fs::read(&self.criu_log).unwrap_or_default()))
+        if let Some(refusal) = Refusal::in_log(&String::from_utf8_lossy(&fs::read(&self.criu_log).unwrap_or_default()))
         {
-            bail!(Refusal(cause));
+            bail!(refusal);
         }
         let log = fs::read_to_string(&self.log).unwrap_or_default();
         let last = log.lines().next_back().and_then(|line| serde_json::from_str::<serde_json::Value>(line).ok());
@@ -239,6 +259,12 @@ impl Invocation {
             Some(message) => bail!("runc says: {message}"),
             None => bail!("runc ended with {status}"),
         }
+    }
+}
+
+impl Dump for Invocation {
+    fn has_ended(&mut self) -> bool {
+        self.is_waiting() || self.has_exited()
     }
 }
 

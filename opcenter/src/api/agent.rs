@@ -82,7 +82,7 @@ async fn assignment(
             return Ok(Json(None));
         }
     }
-    let assignment = db::assignments::read(&app.pool, &query.host, &app.config).await?;
+    let assignment = db::assignments::read(&app.pool, &query.host, &app.config, &app.deployment).await?;
     Ok(Json(Some(assignment).filter(|it| Some(it.version) != query.known)))
 }
 

@@ -1,15 +1,15 @@
 //! What each host's agent is to do.
 
 use afloat_model::{
-    checkpoint::CheckpointId,
+    checkpoint::{CheckpointId, CheckpointKey},
     host::Host,
     ids::{HostId, TaskId},
     pool::PoolSpec,
-    protocol::{Assignment, AttemptId, AttemptOrder, StoreLocation, task_address},
+    protocol::{Assignment, AttemptId, AttemptOrder, StoreLocation, Suspension, task_address},
     service::Call,
-    sizing::Leeway,
+    sizing::{Leeway, TaskSize},
     spec::{JobSpec, shell_command},
-    task::{Attempt, CheckpointRequests},
+    task::{Attempt, CheckpointRequests, Intent},
 };
 use serde::Deserialize;
 use sqlx::{PgConnection, PgPool, Result, types::Json};
@@ -40,6 +40,10 @@ struct Row {
     id: TaskId,
     index: u32,
     regrowths: u32,
+    intent: Intent,
+    size: Option<TaskSize>,
+    is_over_budget: bool,
+    checkpoint_key: CheckpointKey,
     checkpoint_requests: CheckpointRequests,
     newest_checkpoint: u32,
     attempt: Attempt,
@@ -48,14 +52,16 @@ struct Row {
     kept: Vec<CheckpointId>,
 }
 
-pub async fn read(db: &PgPool, id: &HostId, config: &Config) -> Result<Assignment> {
+pub async fn read(db: &PgPool, id: &HostId, config: &Config, deployment: &str) -> Result<Assignment> {
     let query = sqlx::query_as(
         "select assignment_version, record, (select spec from pool where owner_kind = 'pool' and name = owner_name),
              array(select record from call where host_id = host.id and expires_at > now()),
              array(select row_to_json(own) from (
                  select task.serial, job.spec, command, attempt.record as attempt, job.store, task.id, index,
                      task.record -> 'regrowths' as regrowths, task.record -> 'newest_checkpoint' as newest_checkpoint,
-                     task.record -> 'checkpoint_requests' as checkpoint_requests,
+                     task.record -> 'checkpoint_requests' as checkpoint_requests, task.record -> 'intent' as intent, task.record -> 'size' as size,
+                     (select tally ->> 'over_budget_at' is not null from job_status where job_id = job.id) as is_over_budget,
+                     checkpoint_key(job.checkpoint_seed, task.id),
                      (select record -> 'formatted' from volume where task_id = task.id and not gone) as formatted,
                      array(select jsonb_build_object('generation', record -> 'generation', 'number', number)
                          from checkpoint where task_id = task.id and kept order by number) as kept
@@ -75,20 +81,25 @@ pub async fn read(db: &PgPool, id: &HostId, config: &Config) -> Result<Assignmen
             device: attempt.device.unwrap_or_default(),
             format: row.formatted == Some(false),
         };
+        let suspension = if row.is_over_budget { Suspension::OverBudget } else { Suspension::Chosen };
         AttemptOrder {
             job_id: row.id.job(),
             id: AttemptId { task_id: row.id, generation: attempt.generation },
             index: spec.task_count().map(|_| row.index),
             rank: attempt.rank,
             leeway: Leeway::new(&spec, attempt.size, row.regrowths),
+            next_memory: row.size.unwrap_or(attempt.size).memory,
             spec: spec.sized(attempt.size),
             data_rules: config.data.clone(),
             pool_hooks: pool.as_ref().map(|pool| pool.hooks.clone()),
             address: task_address(row.serial as u64),
             store: row.store.unwrap_or_else(volume),
+            deployment: deployment.into(),
+            checkpoint_key: row.checkpoint_key,
             search_generation: attempt.search_generation,
             begin: attempt.begin,
             directive: attempt.directive,
+            suspension: (row.intent == Intent::Suspend).then_some(suspension),
             checkpoint_request: row.checkpoint_requests.pending(),
             keep: row.kept,
             newest_checkpoint: row.newest_checkpoint,

@@ -15,6 +15,7 @@ pub mod jobs;
 pub mod output;
 pub mod pools;
 pub mod secrets;
+pub mod shared_stores;
 pub mod supply;
 pub mod tallies;
 pub mod task_lists;

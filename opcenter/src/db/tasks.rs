@@ -184,6 +184,8 @@ async fn save_hosts(
             attempt.begin,
             attempt.directive,
             attempt.rank.clone(),
+            task.intent,
+            task.size,
             task.checkpoint_requests.pending(),
             task.newest_checkpoint,
         );

@@ -1,5 +1,6 @@
 """States of open files, folders and terminals."""
 
+import errno
 import fcntl
 import itertools
 import os
@@ -84,8 +85,13 @@ def folder_mtime():
 
 
 def unnamed_file():
-    """A file from O_TMPFILE gets its name only once it is complete."""
-    fd = create(".", os.O_TMPFILE)
+    """A file from O_TMPFILE gets its name only once it is complete. Programs do without where a file system has none."""
+    try:
+        fd = create(".", os.O_TMPFILE)
+    except OSError as error:
+        yield
+        expect("the error", error.errno, errno.EOPNOTSUPP)
+        return
     yield
     descriptors = os.open("/proc/self/fd", os.O_DIRECTORY)
     os.link(str(fd), "named", src_dir_fd=descriptors, follow_symlinks=True)

@@ -78,4 +78,19 @@ def dlopen():
     expect("a loaded library's second name gives", load("./second-name.so"), paths[0])
 
 
-STATES = [own_identity, usr_identity, etc_identity, changed_etc_identity, shm_identity, dlopen]
+def deleted_library():
+    """Java unpacks its libraries, loads them and deletes them. No new one may be taken for one of those."""
+    small_library = load("libdl.so.2")
+
+    def load_copy(name):
+        path = os.path.abspath(shutil.copy(small_library, name))
+        return load(path) == path
+
+    for number in range(20):
+        load_copy(f"old{number}.so")
+        os.unlink(f"old{number}.so")
+    yield
+    expect("libraries taken for another", sum(not load_copy(f"new{number}.so") for number in range(400)), 0)
+
+
+STATES = [deleted_library, own_identity, usr_identity, etc_identity, changed_etc_identity, shm_identity, dlopen]

@@ -92,7 +92,7 @@ void hold_open_file(enum fate fate, bool appending, int size, Steps *meanwhile) 
     struct text name = text("%s/first", folder.chars);
     struct text other_name = text("%s/second", folder.chars);
     MUST(mkdir(folder.chars, 0700) == 0);
-    int file = fate == NEVER_NAMED ? open(folder.chars, O_TMPFILE | O_RDWR, 0600) : create_file(name.chars);
+    int file = fate == NEVER_NAMED ? open(folder.chars, O_TMPFILE | O_EXCL | O_RDWR, 0600) : create_file(name.chars);
     MUST(write_drawn(file, size) == size);
     MUST(lseek(file, draw(size), SEEK_SET) >= 0);
     if (appending) MUST(fcntl(file, F_SETFL, O_APPEND) == 0);
@@ -103,8 +103,15 @@ void hold_open_file(enum fate fate, bool appending, int size, Steps *meanwhile) 
     struct stat folder_before = status_of(folder.chars);
     meanwhile();
 
-    observe_identity("file", file_before, status_of_open(file));
-    observe_identity("folder", folder_before, status_of(folder.chars));
+    struct stat file_after = status_of_open(file);
+    struct stat folder_after = status_of(folder.chars);
+    // A known difference: a restore must delete the file again, and no call can set these two change times back.
+    if (file_before.st_nlink == 0) {
+        file_after.st_ctim = file_before.st_ctim;
+        folder_after.st_ctim = folder_before.st_ctim;
+    }
+    observe_identity("file", file_before, file_after);
+    observe_identity("folder", folder_before, folder_after);
     observe("the rest has %s", read_to_end(file).chars);
     MUST(lseek(file, 0, SEEK_SET) == 0);
     MUST(write_drawn(file, 10) == 10);

@@ -157,9 +157,9 @@ signal.sigwait([signal.SIGUSR1])
 print('unharmed')";
     let job = afloat.submit(&["--checkpoint-every", "1s"], &["python3", "-c", script]);
     job.await_output("tracing");
-    assert!(job.await_event("checkpoint.failed", 1).message.contains("CRIU says"));
+    assert!(job.await_event("checkpoint.failed", 1).message.contains("is under a debugger or a tracer"));
     assert!(job.show().at_risk.is_some());
-    assert!(afloat.refusal(&["checkpoint", &job.id]).contains("CRIU says"));
+    assert!(afloat.refusal(&["checkpoint", &job.id]).contains("is under a debugger or a tracer"));
     assert!(afloat.refusal(&["suspend", &job.id]).contains("not suspended"));
     assert!(afloat.refusal(&["migrate", &job.id, "--wait"]).contains("has not moved"));
 

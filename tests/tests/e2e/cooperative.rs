@@ -113,3 +113,48 @@ fn a_job_that_ignores_the_signal_near_its_end_is_not_run_for_ever() {
     }
     afloat.finish();
 }
+
+/// Prints 0 to 19, and waits after 5 until it has been started again or is told to go on. `on_signal` has `save()`.
+fn counts_once(first: &str, on_signal: &str, disturb: impl Fn(&JobHandle<'_>)) {
+    let program = format!(
+        "import os, signal, sys, time
+path, asked = os.environ['AFLOAT_STATE_DIR'] + '/step', []
+signal.signal(signal.SIGUSR1, lambda *_: asked.append(1))
+def save():
+    with open(path, 'w') as state: state.write(str(step))
+def mark(): open(os.environ['AFLOAT_SAVED'], 'w').close()
+first = int(open(path).read()) if os.path.exists(path) else 0
+for step in range(first, 20):
+    while step == 6 and not first and not asked: time.sleep(0.02)
+    if asked:
+        asked.clear(); {on_signal}
+    print(step, flush=True)"
+    );
+    let afloat = Deployment::start();
+    let options = ["--cooperative=USR1", "--checkpoint-every=off", &format!("--env=PROGRAM={program}")];
+    let job = afloat.submit(&options, &["bash", "-c", &format!("{first}\npython3 -c \"$PROGRAM\"\nexit")]);
+    job.await_output("5\n");
+    disturb(&job);
+    assert_eq!(job.await_success(), (0..20).map(|step| format!("{step}\n")).collect::<String>());
+    afloat.finish();
+}
+
+#[test]
+fn a_shells_exit_trap_does_not_take_the_signal() {
+    counts_once("trap 'rm -rf /tmp/spill' EXIT", "save(); sys.exit()", |job| job.reclaim(&[]));
+}
+
+#[test]
+fn a_job_that_marks_its_save_and_then_exits_has_not_ended() {
+    counts_once("", "save(); mark(); sys.exit()", |job| drop(job.afloat("checkpoint", &[])));
+}
+
+#[test]
+fn what_a_job_prints_right_after_its_mark_appears_once() {
+    counts_once("", "save(); mark()", |job| job.reclaim(&[]));
+}
+
+#[test]
+fn a_job_that_finishes_instead_of_saving_ends_once() {
+    counts_once("", "pass", |job| drop(job.try_afloat("checkpoint", &[])));
+}

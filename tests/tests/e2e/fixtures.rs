@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use afloat_linux::process::run;
+use afloat_linux::{process::run, tools};
 use afloat_model::{api::Job, task::JobState};
 use afloat_snapshot::{read::Snapshot, store::FolderStore, tree::Tree};
 use afloat_tests::{Cluster, Deployment, scratch_dir, until};
@@ -104,12 +104,24 @@ fn assert_within(old: &Value, new: &Value, place: &str) {
     }
 }
 
-fn read_every_page(afloat: &Deployment, job: &Job) {
-    let store = Arc::new(FolderStore::open(&afloat.dir.join("shared"), job.id.task(0).as_str()).unwrap());
+fn read_every_page(cluster: &Cluster, job: &Job) {
+    let task = job.id.task(0);
+    let store = Arc::new(FolderStore::open(&cluster.afloat.dir.join("shared"), task.as_str()).unwrap());
+    let query = format!("select checkpoint_key(checkpoint_seed, '{task}') from job where id = '{}'", job.id);
+    let key = run(cluster.postgres.client("psql").args(["-XAtc", &query])).unwrap();
     let (id, folder) = (job.last_checkpoint.as_ref().unwrap().id, scratch_dir());
-    let snapshot = Snapshot::open(store, id, id.generation + 1).unwrap();
+    let snapshot =
+        Snapshot::open(store, id, id.generation + 1, &serde_json::from_value(key.trim().into()).unwrap()).unwrap();
     Tree::new(folder.path().to_owned()).restore(&snapshot, &|| false).unwrap();
-    assert_eq!(fs::read_to_string(folder.path().join("root/work/note")).unwrap(), "kept\n");
+    let note = match &snapshot.contents().disk {
+        Some(disk) => {
+            let image = folder.path().join("disk.img");
+            snapshot.write_files(&[(&image, disk)], &|| false).unwrap();
+            run(tools::command("debugfs").unwrap().args(["-R", "cat files/root/work/note"]).arg(image)).unwrap()
+        }
+        None => fs::read_to_string(folder.path().join("root/work/note")).unwrap(),
+    };
+    assert_eq!(note, "kept\n");
     let images: Vec<_> =
         snapshot.contents().images.iter().map(|(name, blob)| (folder.path().join(name), blob)).collect();
     snapshot.write_files(&images, &|| false).unwrap();
@@ -135,7 +147,7 @@ fn open(folder: &Path, is_from_this_machine: bool) {
 
     let [captured, cooperative] = ["captured", "cooperative"]
         .map(|name| afloat.job(afloat.json::<Vec<Job>>(&["list", "--search", name]).remove(0).id.0));
-    read_every_page(afloat, &captured.show());
+    read_every_page(&cluster, &captured.show());
     cooperative.afloat("resume", &[]);
     assert_eq!(cooperative.await_success(), "waiting\nsaved open-sesame\n");
     if is_from_this_machine {

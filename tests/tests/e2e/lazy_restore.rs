@@ -23,8 +23,9 @@ impl SlowStore {
     /// Returns while the job runs on its second host, with most of its memory yet to load.
     fn half_restored(&self) -> (Witness, JobHandle<'_>) {
         let (witness, job) = Witness::watch(&self.afloat, &["--store", "s3", "--checkpoint-every", "off"], 256);
+        job.afloat("suspend", &[]);
         self.relay.limit_replies(SLOW);
-        job.afloat("migrate", &[]);
+        job.afloat("resume", &[]);
         job.await_event("restore.resumed", 1);
         until("the source to go", || self.afloat.resources().instances.len() == 1);
         witness.await_progress();
@@ -90,13 +91,14 @@ fn a_restore_that_has_ended_unreported_keeps_its_work_when_suspended() {
 fn when_the_pager_dies_the_job_stalls_and_never_reads_zeros() {
     let setup = SlowStore::start();
     let (witness, job) = setup.half_restored();
-    // With the agent held, nobody kills the job, and it has all the time to touch a missing page.
+    // With the agent and the tracer held, nobody stops the job, and it has all the time to touch a missing page.
     let agent = setup.afloat.agents()[0];
     // Its command line is in its memory, and may not have loaded.
     let mut all = setup.afloat.processes(|_| true).into_iter();
     let python = all.find(|pid| processes::read(*pid, "comm").starts_with("python3")).unwrap();
     let keeper = setup.afloat.keepers()[0];
     kill(agent, Signal::SIGSTOP).unwrap();
+    kill(setup.afloat.processes(|command| command.contains("host-agent trace"))[0], Signal::SIGSTOP).unwrap();
     kill(keeper, Signal::SIGKILL).unwrap();
     until("the keeper to die", || setup.afloat.keepers().is_empty());
     until("the job to wait for a page, or to end", || {

@@ -63,3 +63,16 @@ fn the_limits_hold_after_a_float() {
     assert_eq!(job.logs().replace(" 100000", ""), "ready\n50000\n99\n");
     afloat.finish();
 }
+
+#[test]
+fn shared_memory_still_counts_after_a_float() {
+    let afloat = Deployment::start();
+    let script = "head -c 80M /dev/urandom >/dev/shm/data; echo ready; until test -e go; do sleep 0.05; done
+        python3 -c 'import os; data = os.urandom(80 << 20)'";
+    let job = afloat.submit(&["--memory", "128M"], &["sh", "-c", script]);
+    job.await_output("ready");
+    job.afloat("migrate", &["--wait"]);
+    job.try_afloat("exec", &["touch", "go"]);
+    assert_eq!(job.await_end().exit_code, Some(137));
+    afloat.finish();
+}

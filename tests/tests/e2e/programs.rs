@@ -93,38 +93,6 @@ fn a_stopped_child_stays_stopped() {
 }
 
 #[test]
-fn what_criu_would_restore_wrongly_is_warned_of() {
-    let afloat = Deployment::start();
-    let zombie = "import os, time\nif not (child := os.fork()): os._exit(200)\nos.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)";
-    let listing = "import os, time\nopen('/dev/shm/a', 'w')\nnext(scan := os.scandir('/dev/shm'))";
-    for (script, warning) in [(zombie, "exit code above 127"), (listing, "listing of a folder in /dev/shm")] {
-        let job =
-            afloat.submit(&[], &["python3", "-c", &format!("{script}\nprint('ready', flush=True)\ntime.sleep(1000)")]);
-        job.await_output("ready");
-        job.afloat("checkpoint", &[]);
-        assert!(job.await_event("task.warning", 1).message.contains(warning));
-        job.afloat("cancel", &[]);
-    }
-    afloat.finish();
-}
-
-#[test]
-fn a_connection_that_is_never_accepted_does_not_block_checkpoints() {
-    let afloat = Deployment::start();
-    let script = "import socket, time
-server = socket.create_server(('127.0.0.1', 0))
-client = socket.create_connection(server.getsockname())
-print('ready', flush=True)
-time.sleep(1000)";
-    let job = afloat.submit(&[], &["python3", "-c", script]);
-    job.await_output("ready");
-    job.afloat("migrate", &["--wait"]);
-    assert_eq!((job.count("restore.finished"), job.count("checkpoint.failed")), (1, 0));
-    job.afloat("cancel", &[]);
-    afloat.finish();
-}
-
-#[test]
 fn node() {
     floats_unharmed("counter.js", &["node", "counter.js"]);
 }

@@ -46,7 +46,7 @@ fn a_replica_starts_for_the_jobs_that_run_though_a_store_is_away() {
     let (afloat, ledger) = (&cluster.afloat, Ledger::holding(&cluster.afloat));
     let (job, shared) = (ledger.submit(afloat, "--store volume", Work::LIGHT), afloat.dir.join("shared"));
     cluster.kill(0);
-    std::fs::remove_dir(&shared).unwrap();
+    std::fs::remove_dir_all(&shared).unwrap();
     cluster.revive(0);
     ledger.conclude(&job);
     cluster.finish();

@@ -36,7 +36,9 @@ fn the_agents_doctor_floats_a_job_or_says_what_is_missing() {
     fs::write(tools.path().join("bin/criu"), "#!/bin/sh\necho 'Version: 3.17.1'\n").unwrap();
     fs::set_permissions(tools.path().join("bin/criu"), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
     let output = Command::new(program("host-agent")).arg("doctor").env("AFLOAT_TOOLS", tools.path()).output().unwrap();
-    assert!(!output.status.success() && String::from_utf8_lossy(&output.stdout).contains("CRIU 3.17.1 is too old"));
+    assert!(
+        !output.status.success() && String::from_utf8_lossy(&output.stdout).contains("not tested with CRIU 3.17.1")
+    );
 }
 
 #[test]

@@ -7,14 +7,14 @@ use afloat_linux::{
     namespace::{isolate_mounts, mount_at, on_own_thread},
 };
 use afloat_model::{
-    checkpoint::{Checkpoint, CheckpointId, CheckpointInfo, CheckpointState},
+    checkpoint::{Checkpoint, CheckpointId, CheckpointInfo, CheckpointKey, CheckpointState},
     ids::JobId,
 };
 use afloat_snapshot::{
     Error,
     catalog::Blob,
     read::{Placement, Plan, Snapshot},
-    store::{Store, open_s3, open_shared},
+    store::{Store, open_mounted, open_s3},
 };
 use afloat_tests::{Deployment, JobHandle, Minio, Witness, eventually, until};
 use nix::mount::{MsFlags, umount};
@@ -46,7 +46,7 @@ impl Setup {
             (_, Some(minio)) => {
                 work(open_s3(&minio.location(minio.port), &task, afloat_snapshot::store::ambient_keys()).unwrap())
             }
-            ("shared", _) => work(open_shared(&self.afloat.dir.join("shared"), &task).unwrap()),
+            ("shared", _) => work(open_mounted(&self.afloat.dir.join("shared"), &task).unwrap()),
             _ => {
                 let volume = eventually("a free volume", || {
                     self.afloat.resources().volumes.pop().filter(|it| it.attached_to.is_none())
@@ -55,7 +55,7 @@ impl Setup {
                 let mounted = || {
                     isolate_mounts()?;
                     mount_at(device.path(), place, "ext4", MsFlags::empty(), "noinit_itable")?;
-                    let result = work(open_shared(place, &task)?);
+                    let result = work(open_mounted(place, &task)?);
                     umount(place)?;
                     Ok(result)
                 };
@@ -76,8 +76,8 @@ fn checkpoint(job: &JobHandle<'_>) -> CheckpointInfo {
     job.deployment.json(&["checkpoint", &job.id])
 }
 
-fn packs_of(store: &Arc<dyn Store>, id: CheckpointId) -> Vec<String> {
-    Snapshot::open(store.clone(), id, 0).unwrap().manifest.packs.into_iter().map(|pack| pack.key).collect()
+fn packs_of(store: &Arc<dyn Store>, id: CheckpointId, key: &CheckpointKey) -> Vec<String> {
+    Snapshot::open(store.clone(), id, 0, key).unwrap().manifest.packs.into_iter().map(|pack| pack.key).collect()
 }
 
 fn it_keeps_the_stores_contract(setup: &Setup) {
@@ -157,8 +157,12 @@ fn damage_to_the_newest_checkpoint_falls_back_to_the_one_before(setup: &Setup) {
         job.afloat("suspend", &[]);
         let newest = job.show().last_checkpoint.unwrap().id;
         setup.with_store(&job, |store| {
-            let older = packs_of(&store, before);
-            packs_of(&store, newest).iter().filter(|pack| !older.contains(pack)).for_each(|pack| harm(&*store, pack));
+            let key = setup.afloat.checkpoint_key(&job);
+            let older = packs_of(&store, before, &key);
+            packs_of(&store, newest, &key)
+                .iter()
+                .filter(|pack| !older.contains(pack))
+                .for_each(|pack| harm(&*store, pack));
         });
         job.afloat("resume", &["--wait"]);
 
@@ -203,7 +207,8 @@ fn old_checkpoints_are_deleted_and_every_kept_one_is_whole(setup: &Setup) {
     assert_eq!(kept, [26, 25, 24]);
     let stored: u64 = setup.with_store(&job, |store| {
         for checkpoint in &all[..3] {
-            let snapshot = Snapshot::open(store.clone(), checkpoint.info.id, 0).unwrap();
+            let snapshot =
+                Snapshot::open(store.clone(), checkpoint.info.id, 0, &setup.afloat.checkpoint_key(&job)).unwrap();
             let extents = snapshot.contents().blobs().flat_map(Blob::positioned);
             let plan = Plan::new(extents.map(|(page, extent)| Placement { target: 0, page, extent }).collect());
             snapshot.fetch(&plan, &|_, _, _| Ok(()), &|| false).unwrap();

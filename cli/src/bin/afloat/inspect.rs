@@ -119,7 +119,7 @@ pub async fn checkpoints(client: &Client, job: &Target, format: Format) -> Resul
         client.checkpoints(&job.id, &TaskPageQuery { task: job.task, limit, cursor }).await
     })
     .await?;
-    let row = |Checkpoint { info, state, .. }: &Checkpoint| {
+    let row = |Checkpoint { info, state, proof, .. }: &Checkpoint| {
         let (size, written) = (Size(info.size_bytes).to_string(), Size(info.written_bytes).to_string());
         let (pause, duration) = (about(info.pause_seconds), about(info.duration_seconds));
         [
@@ -131,9 +131,10 @@ pub async fn checkpoints(client: &Client, job: &Target, format: Format) -> Resul
             written,
             pause,
             duration,
+            word(proof),
         ]
     };
-    let header = ["NUMBER", "STATE", "TRIGGER", "TAKEN", "SIZE", "WRITTEN", "PAUSE", "DURATION"];
+    let header = ["NUMBER", "STATE", "TRIGGER", "TAKEN", "SIZE", "WRITTEN", "PAUSE", "DURATION", "PROOF"];
     print::either(format, &all, || table(Some(header), all.iter().map(row)))
 }
 

@@ -1,4 +1,4 @@
-//! The `float` command: what MMCloud's callers say, translated onto Afloat's client. `docs/mmcloud.md` has the contract.
+//! The `float` command: what MMCloud's callers say, translated onto Afloat's client. `docs/guide/from-mmcloud.md` has the contract.
 
 mod args;
 mod control;

@@ -147,6 +147,7 @@ impl Step<'_> {
             directive: Directive::Run,
             since: self.now,
             facts_read: 0,
+            risks: Default::default(),
             assigned_at: self.now,
             running_at: None,
             ran_until: None,

@@ -82,7 +82,7 @@ impl Step<'_> {
         match kind {
             FailureKind::PrologOnHost | FailureKind::PrologInSandbox => return self.prolog_failed(host, kind, cause),
             FailureKind::Helper => return self.count_failure(format!("On host {host}, {cause}."), true),
-            FailureKind::Outgrown => {
+            FailureKind::Outgrown | FailureKind::QuitAfterSave => {
                 self.emit(Kind::AttemptFailed, format!("The job {cause}.")).on(host);
                 return;
             }

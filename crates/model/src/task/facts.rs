@@ -1,9 +1,9 @@
 //! Applies what the live attempt's agent reports, each fact once and in order.
 
-use super::{AttemptPhase, HostChange, Intent, JobState, Step, Undelivered};
+use super::{AttemptPhase, HostChange, Intent, JobState, Step, Undelivered, risk::RiskKind};
 use crate::{
     api::Risk,
-    checkpoint::{Checkpoint, CheckpointInfo, CheckpointState, Forecast, OutputPosition, Trigger},
+    checkpoint::{Checkpoint, CheckpointInfo, CheckpointState, OutputPosition, Proof, Trigger},
     cost,
     event::Kind,
     ids::HostId,
@@ -75,9 +75,7 @@ impl Step<'_> {
                     self.stop_running(info.taken_at);
                 }
                 self.view.task.checkpoint_requests.answer(request, Ok(info.clone()));
-                if self.view.task.at_risk.as_ref().is_some_and(|risk| risk.forecast.is_none()) {
-                    self.clear_risk(host, "The job can be checkpointed again.");
-                }
+                self.clear_risk(host, RiskKind::Unsaved);
                 self.saved(Some(&info));
                 self.commit(host, info, "is stored");
             }
@@ -85,12 +83,10 @@ impl Step<'_> {
                 self.saved(None);
                 self.checkpoint_failed(host, cause, request, was_final)
             }
-            Fact::Risk { forecast: Some(forecast) } => self.raise_risk(host, forecast),
-            Fact::Risk { forecast: None } => {
-                if self.view.task.at_risk.as_ref().is_some_and(|risk| risk.forecast.is_some()) {
-                    self.clear_risk(host, "A checkpoint fits in a notice again.");
-                }
-            }
+            Fact::Tried { number, failure } => self.tried(host, number, failure),
+            Fact::Risk { forecast } => self.note_forecast(host, forecast),
+            Fact::Stalled { cause: Some(cause) } => self.raise_risk(host, RiskKind::Stalled, cause, None),
+            Fact::Stalled { cause: None } => self.clear_risk(host, RiskKind::Stalled),
             Fact::Resize { size, cause, is_held } => {
                 let held = if is_held { " It is held until then." } else { "" };
                 self.resize(size, format!("The job moves to {size}, since {cause}.{held}")).on(host);
@@ -101,9 +97,7 @@ impl Step<'_> {
             }
             Fact::Idle => {}
             Fact::Uncapturable { cause } => {
-                let reason = format!("It cannot be checkpointed: {cause}.");
-                self.emit(Kind::RiskRaised, format!("The job is at risk on host {host}. {reason}")).on(host);
-                self.view.task.at_risk = Some(Risk { reason, forecast: None });
+                self.raise_risk(host, RiskKind::Unsaved, format!("It cannot be checkpointed: {cause}."), None)
             }
             Fact::StartedAgain => {
                 self.emit(Kind::TaskRestarted, "The job has exited to save its state, and is started again in place.")
@@ -326,19 +320,59 @@ impl Step<'_> {
         event.with("trigger", serde_json::json!(info.trigger)).with_time("taken_at", info.taken_at);
 
         self.keep_size_that_holds(&info);
-        self.view.checkpoints.push(Checkpoint { info, state: CheckpointState::Kept, failed_restores: 0 });
+        self.view.checkpoints.push(Checkpoint {
+            info,
+            state: CheckpointState::Kept,
+            failed_restores: 0,
+            proof: Proof::Untried,
+        });
+        self.expire_old_checkpoints();
+    }
+
+    /// The last proven one stays, however old it is.
+    fn expire_old_checkpoints(&mut self) {
         // A rank's go with the cuts that they belong to.
         let keep = if self.view.group.is_some() { usize::MAX } else { self.policy.keep_checkpoints };
-        self.kept().rev().skip(keep).for_each(|checkpoint| checkpoint.state = CheckpointState::Expired);
+        let last_proven = self.kept().rfind(|it| it.proof == Proof::Proven).map(|it| it.info.id);
+        for checkpoint in self.kept().rev().skip(keep).filter(|it| Some(it.info.id) != last_proven) {
+            checkpoint.state = CheckpointState::Expired;
+        }
+    }
+
+    fn tried(&mut self, host: &HostId, number: u32, failure: Option<String>) {
+        let is_kept = match self.kept().find(|it| it.info.id.number == number) {
+            Some(checkpoint) => {
+                checkpoint.proof = if failure.is_some() { Proof::Failed } else { Proof::Proven };
+                true
+            }
+            None => false,
+        };
+        let Some(cause) = failure else {
+            if is_kept {
+                let spec = &self.view.spec;
+                let how = if spec.cooperative.is_some() || spec.gpus > 0 {
+                    "as far as it can be: all of its data was read back"
+                } else {
+                    "by a trial restore"
+                };
+                let message = format!("Checkpoint {number} is proven {how}.");
+                self.emit(Kind::CheckpointProven, message).on(host).with("checkpoint", number);
+                self.expire_old_checkpoints();
+            }
+            return self.clear_risk(host, RiskKind::Unrestorable);
+        };
+        let reason = format!("A trial restore of checkpoint {number} has failed: {}.", cause.trim_end_matches('.'));
+        self.emit(Kind::CheckpointUnrestorable, reason.clone()).on(host).with("checkpoint", number);
+        self.raise_risk(host, RiskKind::Unrestorable, reason, None);
     }
 
     fn checkpoint_failed(&mut self, host: &HostId, cause: String, request: u32, was_final: bool) {
         let cause = cause.trim_end_matches('.');
+        let risk = Some(Risk { reason: format!("The last checkpoint failed: {cause}."), forecast: None });
+        let repeated = self.set_risk(RiskKind::Unsaved, risk.clone()) == risk;
         let task = &mut self.view.task;
         task.checkpoint_requests.answer(request, Err(cause.to_owned()));
         task.checkpoint_failed_at = Some(self.now);
-        let risk = Risk { reason: format!("The last checkpoint failed: {cause}."), forecast: None };
-        let repeated = task.at_risk.replace(risk.clone()) == Some(risk);
         // Stopping the job now would lose its work, so the wish that needed this checkpoint is dropped.
         let then = if was_final && task.intent == Intent::Suspend {
             (task.intent, task.is_dozing) = (Intent::Run, false);
@@ -353,28 +387,6 @@ impl Step<'_> {
             "The job runs on"
         };
         self.emit(Kind::CheckpointFailed, format!("A checkpoint on host {host} failed: {cause}. {then}.")).on(host);
-    }
-
-    fn raise_risk(&mut self, host: &HostId, forecast: Forecast) {
-        let reason = format!(
-            "A last checkpoint needs about {}, and a notice gives {}: {} is not yet in the store, which takes {}/s.",
-            about(forecast.needed_seconds),
-            about(forecast.notice_seconds),
-            Size(forecast.pending_bytes),
-            Size(forecast.store_bytes_per_second),
-        );
-        if self.view.task.at_risk.as_ref().is_none_or(|risk| risk.forecast.is_none()) {
-            let event = self.emit(Kind::RiskRaised, format!("The job is at risk on host {host}. {reason}")).on(host);
-            event.with("needed_seconds", forecast.needed_seconds).with("notice_seconds", forecast.notice_seconds);
-            event.with("pending_bytes", forecast.pending_bytes);
-            event.with("store_bytes_per_second", forecast.store_bytes_per_second);
-        }
-        self.view.task.at_risk = Some(Risk { reason, forecast: Some(forecast) });
-    }
-
-    fn clear_risk(&mut self, host: &HostId, message: &str) {
-        self.view.task.at_risk = None;
-        self.emit(Kind::RiskCleared, message).on(host);
     }
 
     /// `host` is None for a result that was found in the store.

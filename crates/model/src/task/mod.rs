@@ -9,6 +9,7 @@ mod observe;
 mod place;
 mod rank;
 mod records;
+mod risk;
 mod settle;
 mod supervise;
 

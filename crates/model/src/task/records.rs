@@ -1,10 +1,11 @@
 //! The stored form of a task and its attempts. A field added after a release needs `#[serde(default)]`.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::risk::RiskKind;
 use crate::{
     Time,
     api::{CheckpointRequest, Risk},
@@ -355,6 +356,8 @@ pub struct Attempt {
     /// When the phase or the directive last changed.
     pub since: Time,
     pub facts_read: usize,
+    #[serde(default)]
+    pub risks: BTreeMap<RiskKind, Risk>,
     pub assigned_at: Time,
     pub running_at: Option<Time>,
     pub ran_until: Option<Time>,

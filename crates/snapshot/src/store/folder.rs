@@ -21,6 +21,8 @@ use crate::{Error, PAGE, Result};
 
 pub struct FolderStore {
     mount: PathBuf,
+    /// While this exists, the store is mounted.
+    marker: PathBuf,
     root: PathBuf,
     unsynced: Mutex<Vec<PathBuf>>,
 }
@@ -30,19 +32,36 @@ fn failed(path: &Path) -> impl FnOnce(io::Error) -> Error {
 }
 
 /// Keeps packs out of the page cache, which belongs to the job. A file system without direct I/O works without.
-fn bypass_cache(file: &File) {
+pub fn bypass_cache(file: &File) {
     let _ = fcntl(file, FcntlArg::F_SETFL(OFlag::O_DIRECT));
 }
 
 impl FolderStore {
+    /// For a folder that the caller has mounted itself.
     pub fn open(mount: &Path, name: &str) -> Result<Self> {
-        fs::read_dir(mount).map_err(failed(mount))?;
-        Ok(Self { mount: mount.to_owned(), root: mount.join(name), unsynced: Mutex::default() })
+        Self::marked_by(mount.to_owned(), mount, name)
+    }
+
+    pub(super) fn marked_by(marker: PathBuf, mount: &Path, name: &str) -> Result<Self> {
+        let store = Self { mount: mount.to_owned(), marker, root: mount.join(name), unsynced: Mutex::default() };
+        store.check_mount().map(|()| store)
+    }
+
+    /// An empty mount point would take writes too, which would go to the host's own disk and die with it.
+    fn check_mount(&self) -> Result<()> {
+        fs::metadata(&self.mount).map_err(failed(&self.mount))?;
+        if self.marker.try_exists().map_err(failed(&self.marker))? {
+            return Ok(());
+        }
+        Err(Error::Store(format!(
+            "{} is not mounted here, since it lacks {}",
+            self.mount.display(),
+            self.marker.display()
+        )))
     }
 
     fn create(&self, path: &Path) -> Result<File> {
-        // Never recreate the mount point: writes would go to the host's own disk, and die with it.
-        fs::metadata(&self.mount).map_err(failed(&self.mount))?;
+        self.check_mount()?;
         let folder = path.parent().unwrap_or(&self.root);
         DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed(folder))?;
         File::options().write(true).create(true).truncate(true).mode(0o600).open(path).map_err(failed(path))
@@ -90,7 +109,8 @@ impl Store for FolderStore {
         let mut file = self.create(&draft)?;
         file.write_all(bytes).and_then(|()| file.sync_all()).map_err(failed(&draft))?;
         fs::rename(&draft, &path).map_err(failed(&path))?;
-        self.sync_with_folders(&[path])
+        self.sync_with_folders(&[path])?;
+        self.check_mount()
     }
 
     fn get(&self, key: &str) -> Result<Vec<u8>> {
@@ -118,16 +138,22 @@ impl Store for FolderStore {
     }
 
     fn list(&self, folder: &str) -> Result<Vec<Object>> {
+        self.check_mount()?;
         let top = self.root.join(folder);
         if !top.try_exists().map_err(failed(&top))? {
-            return fs::metadata(&self.mount).map(|_| Vec::new()).map_err(failed(&self.mount));
+            return Ok(Vec::new());
         }
         let mut objects = Vec::new();
         for entry in WalkDir::new(&top) {
             let entry = entry.map_err(|error| failed(&top)(error.into()))?;
             if let (true, Ok(key)) = (entry.file_type().is_file(), entry.path().strip_prefix(&self.root)) {
-                let len = entry.metadata().map_err(|error| failed(entry.path())(error.into()))?.len();
-                objects.push(Object { key: key.to_string_lossy().into_owned(), len });
+                match entry.metadata().map_err(io::Error::from) {
+                    Ok(metadata) => {
+                        objects.push(Object { key: key.to_string_lossy().into_owned(), len: metadata.len() })
+                    }
+                    // The keeper may be deleting while a trial lists.
+                    Err(error) => ignore_missing(Err(error)).map_err(failed(entry.path()))?,
+                }
             }
         }
         Ok(objects)

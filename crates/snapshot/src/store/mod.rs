@@ -5,11 +5,15 @@ mod keys;
 mod s3;
 mod trial;
 
-use std::{ops::Range, path::Path, sync::Arc};
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use afloat_model::{ids::TaskId, protocol::S3Location};
 pub use aws_credential_types::provider::SharedCredentialsProvider as Keys;
-pub use folder::FolderStore;
+pub use folder::{FolderStore, bypass_cache};
 pub use keys::{ambient_keys, keys_from_file};
 pub use s3::S3Store;
 pub use trial::{Access, try_prefix};
@@ -49,7 +53,17 @@ pub trait Store: Send + Sync {
     fn parallelism(&self) -> usize;
 }
 
-pub fn open_shared(root: &Path, task: &TaskId) -> Result<Arc<dyn Store>> {
+/// The file that opcenter makes in its `shared` store, and by which hosts know that they have that store mounted.
+pub fn shared_marker(root: &Path, deployment: &str) -> PathBuf {
+    root.join(format!(".afloat-{deployment}"))
+}
+
+pub fn open_shared(root: &Path, deployment: &str, task: &TaskId) -> Result<Arc<dyn Store>> {
+    Ok(Arc::new(FolderStore::marked_by(shared_marker(root, deployment), root, task.as_str())?))
+}
+
+/// For a volume that the caller has mounted.
+pub fn open_mounted(root: &Path, task: &TaskId) -> Result<Arc<dyn Store>> {
     Ok(Arc::new(FolderStore::open(root, task.as_str())?))
 }
 

@@ -6,7 +6,7 @@ use std::{
     io,
     os::unix::{
         ffi::OsStrExt,
-        fs::{MetadataExt, PermissionsExt, lchown, symlink},
+        fs::{PermissionsExt, lchown, symlink},
     },
     path::{Component, Path, PathBuf},
 };
@@ -19,16 +19,28 @@ use nix::{
     },
 };
 
-use super::{Tree, identify};
+use super::Tree;
 use crate::{
     Error, Interrupt, Result,
-    catalog::{Entry, EntryKind},
+    catalog::{Blob, Entry, EntryKind},
     read::Snapshot,
 };
 
 impl Tree {
     /// The tree may already have some of the folders, and empty files, and must have nothing else.
-    pub fn restore(&mut self, snapshot: &Snapshot, interrupt: Interrupt<'_>) -> Result<()> {
+    pub fn restore(&self, snapshot: &Snapshot, interrupt: Interrupt<'_>) -> Result<()> {
+        self.lay_out(snapshot, |files| snapshot.write_files(files, interrupt))
+    }
+
+    /// Each file has its length, and is one hole.
+    pub fn restore_without_data(&self, snapshot: &Snapshot) -> Result<()> {
+        let make = |(path, blob): &(&PathBuf, &Blob)| {
+            fs::File::create(path).and_then(|file| file.set_len(blob.len)).map_err(Error::at(path))
+        };
+        self.lay_out(snapshot, |files| files.iter().try_for_each(make))
+    }
+
+    fn lay_out(&self, snapshot: &Snapshot, write_files: impl FnOnce(&[(&PathBuf, &Blob)]) -> Result<()>) -> Result<()> {
         let entries = &snapshot.contents().files;
         let paths = entries.iter().map(|entry| self.resolve(&entry.path)).collect::<Result<Vec<_>>>()?;
         let located = || paths.iter().zip(entries);
@@ -36,7 +48,7 @@ impl Tree {
             fs::create_dir_all(path).map_err(Error::at(path))?;
         }
         let files: Vec<_> = located().filter_map(|(path, entry)| Some((path, entry.blob()?))).collect();
-        snapshot.write_files(&files, interrupt)?;
+        write_files(&files)?;
         // Links come after all data, so that no write can follow one out of the tree.
         for (path, entry) in located() {
             let made = match &entry.kind {
@@ -50,16 +62,7 @@ impl Tree {
             made.map_err(Error::at(path))?;
         }
         // Folders last, since filling one changes its times, and a default ACL would pass to what is made in it.
-        located().rev().try_for_each(|(path, entry)| set_attributes(path, entry).map_err(Error::at(path)))?;
-
-        let own_device = fs::metadata(&self.root).map_err(Error::at(&self.root))?.dev();
-        for (path, blob) in files {
-            let (identity, version) = identify(&fs::metadata(path).map_err(Error::at(path))?);
-            if identity.0 == own_device {
-                self.known.insert(identity, (version, blob.clone()));
-            }
-        }
-        Ok(())
+        located().rev().try_for_each(|(path, entry)| set_attributes(path, entry).map_err(Error::at(path)))
     }
 
     fn resolve(&self, path: &[u8]) -> Result<PathBuf> {

@@ -17,7 +17,7 @@ use crate::{
     hash::object_checksum,
     index::Usage,
     keys,
-    manifest::{CatalogReference, Machine, Manifest, Subject},
+    manifest::{CatalogReference, Machine, Manifest, Protection, Subject},
 };
 
 /// Small enough to stay in a core's own cache between reading and hashing.
@@ -137,13 +137,14 @@ impl Session<'_> {
         self.workers.iter_mut().try_for_each(|worker| worker.flush(engine, &self.uploads))?;
         let usage = Usage::of(contents.blobs());
         let (chunks, packs) = engine.index.read().export(&usage);
-        let stored = Catalog { chunks, contents }.encode()?;
+        let stored = Catalog { secret: engine.secret.clone(), chunks, contents }.encode(&engine.seal)?;
         let catalog = CatalogReference { key: keys::new_data(engine.generation), xxh3_128: object_checksum(&stored) };
         store.put(&catalog.key, &stored)?;
         let mut written = self.flush()?;
         written.stored_bytes += stored.len() as u64;
 
-        let manifest = Manifest { subject: subject(&written), machine, secret: engine.secret.clone(), catalog, packs };
+        let protection = Protection::KeyId(engine.seal.key_id.clone());
+        let manifest = Manifest { subject: subject(&written), machine, protection, catalog, packs };
         written.stored_bytes += manifest.write(store, engine.generation)?;
         engine.index.write().measure(&usage);
         Ok(written)

@@ -8,7 +8,7 @@ use crate::{
     CHUNK, CHUNK_PAGES, Engine, PAGE, Result,
     buffer::Buffer,
     catalog::{ChunkLocation, Extent, Slot, Source, chunk_of, push_extent},
-    codec::{Encoder, MAX_ENCODED},
+    codec::{Encoder, MAX_STORED},
     hash::{chunk_checksum, is_zero},
     keys,
 };
@@ -125,7 +125,9 @@ impl Packer {
                 none.insert(OpenPack { number, buffer, len: 0 })
             }
         };
-        let (codec, stored_len) = self.encoder.encode(pages, &mut pack.buffer[pack.len..], uploads.is_behind());
+        let room = &mut pack.buffer[pack.len..];
+        let (codec, encoded_len) = self.encoder.encode(pages, room, uploads.is_behind());
+        let stored_len = engine.seal.close(room, encoded_len);
         let location = ChunkLocation {
             pack: pack.number,
             offset: pack.len as u32,
@@ -136,7 +138,7 @@ impl Packer {
         };
         engine.index.write().seal(chunk, location);
         pack.len += stored_len;
-        if pack.len + MAX_ENCODED > PACK {
+        if pack.len + MAX_STORED > PACK {
             self.close(engine, uploads);
         }
         Ok(())

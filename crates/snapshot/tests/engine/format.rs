@@ -7,16 +7,16 @@ use std::{
     sync::Arc,
 };
 
-use afloat_model::checkpoint::{CheckpointId, Trigger};
+use afloat_model::checkpoint::{CheckpointId, CheckpointKey, Trigger};
 use afloat_snapshot::{
     Error, PAGE,
-    manifest::{Subject, search},
+    manifest::{FORMAT_VERSION, Subject, search},
     read::Snapshot,
     store::{FolderStore, Store},
     tree::Tree,
 };
 
-use crate::rig::{Rig, files_in, noise};
+use crate::rig::{KEY, Rig, files_in, noise};
 
 const FIRST: CheckpointId = CheckpointId { generation: 1, number: 1 };
 
@@ -53,8 +53,10 @@ fn write_golden(rig: &mut Rig) {
 }
 
 fn assert_golden(store: Arc<dyn Store>) {
-    let (folder, snapshot) =
-        (tempfile::tempdir().unwrap(), Snapshot::open(store, CheckpointId { generation: 1, number: 5 }, 2).unwrap());
+    let (folder, snapshot) = (
+        tempfile::tempdir().unwrap(),
+        Snapshot::open(store, CheckpointId { generation: 1, number: 5 }, 2, &KEY).unwrap(),
+    );
     assert!(
         matches!(&snapshot.manifest.subject, Subject::Checkpoint(info) if info.trigger == Trigger::Periodic && info.run_seconds == 1.5)
     );
@@ -72,10 +74,11 @@ fn assert_golden(store: Arc<dyn Store>) {
 }
 
 #[test]
-fn the_golden_checkpoint_of_version_1_opens() {
-    assert_golden(Arc::new(
-        FolderStore::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden"), "v1").unwrap(),
-    ));
+fn the_golden_checkpoint_of_every_version_opens() {
+    for version in 1..=FORMAT_VERSION {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden");
+        assert_golden(Arc::new(FolderStore::open(&folder, &format!("v{version}")).unwrap()));
+    }
 }
 
 /// With `AFLOAT_KEEP_GOLDEN` set, this leaves what it wrote, as the golden checkpoint for a new version.
@@ -95,7 +98,7 @@ fn no_flipped_bit_or_lost_end_passes_for_data() {
     rig.write("noise", 0, &noise(70 * PAGE));
     rig.write("text", 0, &(0..90_000).map(|n| format!("{n} ")).collect::<String>().into_bytes());
     rig.checkpoint().unwrap();
-    let (expected, mut detected) = (files_in(rig.job.path()), 0);
+    let (expected, mut detected) = (rig.state(), 0);
     for object in rig.store.list("").unwrap() {
         let (path, intact) = (rig.store_dir.path().join("task").join(&object.key), rig.store.get(&object.key).unwrap());
         for at in (0..40).map(|_| rand::random_range(0..intact.len())) {
@@ -122,11 +125,58 @@ fn a_newer_version_is_refused_and_never_taken_for_damage_or_garbage() {
     rig.write("data", 0, &noise(PAGE));
     rig.checkpoint().unwrap();
     let key = "g1/manifests/1.json";
-    let newer = String::from_utf8(rig.store.get(key).unwrap()).unwrap().replace("\"version\":1", "\"version\":2");
+    let newer = String::from_utf8(rig.store.get(key).unwrap()).unwrap().replace("\"version\":2", "\"version\":3");
     rig.store.publish(key, newer.as_bytes()).unwrap();
 
     let stored = rig.stored_bytes();
-    assert!(matches!(rig.restore(FIRST), Err(Error::TooNew(2))));
-    assert!(matches!(search(&*rig.store, 1, 0), Err(Error::TooNew(2))));
+    assert!(matches!(rig.restore(FIRST), Err(Error::TooNew(_))));
+    assert!(matches!(search(&*rig.store, 1, 0), Err(Error::TooNew(_))));
     assert!(rig.engine.collect(&[FIRST], 1, &|| false).is_err() && rig.stored_bytes() == stored);
+}
+
+#[test]
+fn the_store_shows_nothing_of_the_job_and_another_key_opens_nothing() {
+    let mut rig = Rig::new();
+    let secret = noise(PAGE);
+    rig.write("a-telling-name", 0, &secret);
+    rig.write_blocks(3..4, Some(&secret.iter().rev().copied().collect::<Vec<_>>()));
+    rig.checkpoint().unwrap();
+    let stored: Vec<u8> = rig.store.list("").unwrap().iter().flat_map(|it| rig.store.get(&it.key).unwrap()).collect();
+    let reversed: Vec<u8> = secret[..16].iter().rev().copied().collect();
+    for part in [&secret[..16], &reversed, b"a-telling-name"] {
+        assert!(!stored.windows(part.len()).any(|window| window == part));
+    }
+    // Not as damage, for which opcenter would abandon the checkpoint.
+    assert!(matches!(Snapshot::open(rig.store.clone(), FIRST, 2, &CheckpointKey([8; 32])), Err(Error::Store(_))));
+}
+
+#[test]
+fn a_lost_pack_is_noticed_and_its_pages_are_written_again() {
+    let mut rig = Rig::new();
+    rig.write("file", 0, &noise(10 * PAGE));
+    rig.write_blocks(0..10, Some(&noise(10 * PAGE)));
+    rig.checkpoint().unwrap();
+    let first = rig.restore(FIRST).unwrap().1;
+    first.verify(None).unwrap();
+    for pack in &first.manifest.packs {
+        rig.store.delete(&pack.key).unwrap();
+    }
+    assert!(matches!(first.verify(Some(&first)), Err(Error::Damaged(_))));
+
+    assert_eq!(rig.engine.forget_lost_packs().unwrap().len(), first.manifest.packs.len());
+    rig.checkpoint().unwrap();
+    assert!(files_in(rig.restore(rig.last).unwrap().0.path()) == rig.state());
+}
+
+#[test]
+fn a_kept_manifest_that_once_reads_as_damaged_keeps_its_data() {
+    let mut rig = Rig::new();
+    rig.write("file", 0, &noise(PAGE));
+    rig.checkpoint().unwrap();
+    let key = "g1/manifests/1.json";
+    let manifest = rig.store.get(key).unwrap();
+    rig.store.publish(key, b"{").unwrap();
+    rig.engine.collect(&[FIRST], 1, &|| false).unwrap();
+    rig.store.publish(key, &manifest).unwrap();
+    assert!(files_in(rig.restore(FIRST).unwrap().0.path()) == rig.state());
 }

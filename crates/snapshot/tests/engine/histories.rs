@@ -1,6 +1,6 @@
 //! Whatever is written, copied ahead, failed, compacted and deleted, every kept checkpoint reads back exactly.
 
-use std::{fs, sync::atomic::Ordering, time::Duration};
+use std::{fs, sync::atomic::Ordering};
 
 use afloat_model::checkpoint::CheckpointId;
 use afloat_snapshot::{PAGE, manifest::search};
@@ -19,8 +19,15 @@ enum Step {
     Delete {
         file: u8,
     },
-    /// Long enough for a file's change time to be trusted.
-    Rest,
+    WriteBlocks {
+        first: usize,
+        count: usize,
+        byte: Option<u8>,
+    },
+    Discard {
+        first: usize,
+        count: usize,
+    },
     CopyAhead {
         fail_after: Option<i64>,
     },
@@ -42,7 +49,9 @@ fn step() -> impl Strategy<Value = Step> {
         6 => (0..3u8, 0..600usize, 1..(3usize << 20), prop::option::weighted(0.3, 0..3u8))
             .prop_map(|(file, page, len, byte)| Step::Write { file, page, len, byte }),
         1 => (0..3u8).prop_map(|file| Step::Delete { file }),
-        1 => Just(Step::Rest),
+        6 => (0..900usize, 1..600usize, prop::option::weighted(0.3, 0..3u8))
+            .prop_map(|(first, count, byte)| Step::WriteBlocks { first, count, byte }),
+        2 => (0..900usize, 1..600usize).prop_map(|(first, count)| Step::Discard { first, count }),
         2 => failure().prop_map(|fail_after| Step::CopyAhead { fail_after }),
         4 => failure().prop_map(|fail_after| Step::Checkpoint { fail_after }),
         3 => (0..2usize).prop_map(|unheard| Step::Collect { unheard }),
@@ -68,10 +77,11 @@ proptest! {
             match step {
                 Step::Write { file, page, len, byte } => rig.write(&file.to_string(), page, &byte.map_or_else(|| noise(len), |byte| vec![byte; len])),
                 Step::Delete { file } => drop(fs::remove_file(rig.job.path().join(file.to_string()))),
-                Step::Rest => std::thread::sleep(Duration::from_millis(25)),
+                Step::WriteBlocks { first, count, byte } => rig.write_blocks(first..first + count, Some(&byte.map_or_else(|| noise(count * PAGE), |byte| vec![byte; count * PAGE]))),
+                Step::Discard { first, count } => rig.write_blocks(first..first + count, None),
                 Step::CopyAhead { .. } => prop_assert!(rig.copy_ahead().is_ok() || fail_after.is_some()),
                 Step::Checkpoint { .. } => match rig.checkpoint() {
-                    Ok(_) => kept.push((rig.last, files_in(rig.job.path()))),
+                    Ok(_) => kept.push((rig.last, rig.state())),
                     Err(_) => prop_assert!(fail_after.is_some() && search(&*rig.store, rig.last.generation, rig.last.number - 1).unwrap().0.is_empty()),
                 },
                 Step::Collect { unheard } => {
@@ -84,10 +94,7 @@ proptest! {
                 Step::Float { back } => {
                     kept.truncate(kept.len().saturating_sub(back));
                     if let Some((id, _)) = kept.last() {
-                        (rig.job, rig.tree, rig.engine) = rig.restore(*id).unwrap();
-                        rig.last.generation += 1;
-                        // CRIU takes far longer than a tick of the clock to bring the job back.
-                        std::thread::sleep(Duration::from_millis(25));
+                        rig.float(*id);
                     }
                 }
             }
@@ -111,7 +118,7 @@ fn the_store_stays_small_while_the_changes_keep_moving() {
     }
     // Without compaction it would come to 3.5 times.
     assert!(largest as usize <= PAGES * PAGE * 5 / 2, "{largest}");
-    assert_whole(&rig, &[(rig.last, files_in(rig.job.path()))]);
+    assert_whole(&rig, &[(rig.last, rig.state())]);
 }
 
 #[test]

@@ -12,17 +12,24 @@ use std::{
     },
 };
 
-use afloat_model::checkpoint::{CheckpointId, CheckpointInfo, Trigger};
+use afloat_model::checkpoint::{CheckpointId, CheckpointInfo, CheckpointKey, Trigger};
 use afloat_snapshot::{
     Engine, Error, PAGE, Result,
+    blocks::{BlockImage, BlockMap},
     catalog::Contents,
     manifest::{Machine, Subject},
     read::Snapshot,
     store::{FolderStore, Object, Store},
-    tree::{Mapped, Tree},
+    tree::Tree,
     write::Written,
 };
+use nix::fcntl::{FallocateFlags, fallocate};
 use tempfile::TempDir;
+
+pub const KEY: CheckpointKey = CheckpointKey([7; 32]);
+pub const DISK_BLOCKS: usize = 1500;
+/// Where [`Rig::restore`] puts the disk, among the files.
+pub const DISK: &str = "disk.img";
 
 pub type Files = BTreeMap<String, Vec<u8>>;
 
@@ -87,7 +94,8 @@ pub struct Rig {
     pub store_dir: TempDir,
     pub store: Arc<FailingStore>,
     pub engine: Engine,
-    pub tree: Tree,
+    disk_dir: TempDir,
+    disk: BlockImage,
     pub last: CheckpointId,
 }
 
@@ -107,8 +115,28 @@ impl Rig {
         let (job, store_dir) = (TempDir::new().unwrap(), TempDir::new().unwrap());
         let inner = FolderStore::open(store_dir.path(), "task").unwrap();
         let store = Arc::new(FailingStore { inner, writes_left: i64::MAX.into(), unsynced: Default::default() });
-        let (engine, tree) = (Engine::new(store.clone(), 1), Tree::new(job.path().to_owned()));
-        Self { job, store_dir, store, engine, tree, last: CheckpointId { generation: 1, number: 0 } }
+        let engine = Engine::new(store.clone(), 1, &KEY);
+        let disk_dir = TempDir::new().unwrap();
+        fs::File::create(disk_dir.path().join(DISK)).unwrap().set_len((DISK_BLOCKS * PAGE) as u64).unwrap();
+        let disk = BlockImage::unsaved(&disk_dir.path().join(DISK)).unwrap();
+        Self { job, store_dir, store, engine, disk_dir, disk, last: CheckpointId { generation: 1, number: 0 } }
+    }
+
+    /// The job's files, with its disk among them.
+    pub fn state(&self) -> Files {
+        files_in(self.job.path()).into_iter().chain(files_in(self.disk_dir.path())).collect()
+    }
+
+    /// Without bytes, it discards the blocks.
+    pub fn write_blocks(&mut self, blocks: Range<usize>, bytes: Option<&[u8]>) {
+        let file = fs::File::options().write(true).open(self.disk_dir.path().join(DISK)).unwrap();
+        let offset = blocks.start * PAGE;
+        let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        match bytes {
+            Some(bytes) => file.write_all_at(bytes, offset as u64).unwrap(),
+            None => fallocate(&file, punch, offset as i64, (blocks.len() * PAGE) as i64).unwrap(),
+        }
+        self.disk.note_writes(std::iter::once(blocks.start as u64..blocks.end as u64));
     }
 
     pub fn write(&self, name: &str, page: usize, bytes: &[u8]) {
@@ -119,10 +147,11 @@ impl Rig {
 
     pub fn checkpoint(&mut self) -> Result<Written> {
         self.engine.compact();
-        self.tree.forget_what_the_store_lacks(&self.engine);
+        self.disk.forget_what_the_store_lacks(&self.engine);
         self.last.number += 1;
         let mut session = self.engine.session()?;
-        let files = self.tree.capture(&mut session, &Mapped::default(), &|| false)?;
+        self.disk.copy(&mut session, &|| false)?;
+        let files = Tree::new(self.job.path().into()).capture(&mut session, &|| false)?;
         let info = CheckpointInfo {
             id: self.last,
             trigger: Trigger::Periodic,
@@ -139,24 +168,46 @@ impl Rig {
             cooperative: false,
             memory_limit_bytes: 0,
         };
-        session.commit(Contents { files, ..Contents::default() }, Machine::default(), |_| Subject::Checkpoint(info))
+        session.commit(
+            Contents { files, disk: Some(self.disk.blob()), ..Contents::default() },
+            Machine::default(),
+            |_| Subject::Checkpoint(info),
+        )
     }
 
     pub fn copy_ahead(&mut self) -> Result<Written> {
         self.engine.compact();
-        self.tree.forget_what_the_store_lacks(&self.engine);
+        self.disk.forget_what_the_store_lacks(&self.engine);
         let mut session = self.engine.session()?;
-        let seen = self.tree.copy_ahead(&mut session, &|| false)?;
-        session.keep_only(seen.iter())
+        self.disk.copy(&mut session, &|| false)?;
+        let seen = Tree::new(self.job.path().into()).files()?.ingest(&mut session, &|| false)?;
+        session.keep_only(seen.iter().chain([&self.disk.blob()]))
     }
 
-    /// As on another host: new files, and a new engine.
-    pub fn restore(&self, id: CheckpointId) -> Result<(TempDir, Tree, Engine)> {
-        let (folder, snapshot) =
-            (TempDir::new().unwrap(), Snapshot::open(self.store.clone(), id, self.last.generation + 1)?);
-        let mut tree = Tree::new(folder.path().to_owned());
-        tree.restore(&snapshot, &|| false)?;
-        Ok((folder, tree, snapshot.into_engine()))
+    /// As on another host.
+    pub fn restore(&self, id: CheckpointId) -> Result<(TempDir, Snapshot)> {
+        let folder = TempDir::new().unwrap();
+        let snapshot = Snapshot::open(self.store.clone(), id, self.last.generation + 1, &KEY)?;
+        Tree::new(folder.path().to_owned()).restore(&snapshot, &|| false)?;
+        let disk = snapshot.contents().disk.as_ref().unwrap();
+        snapshot.write_files(&[(folder.path().join(DISK), disk)], &|| false)?;
+
+        let first = rand::random_range(0..DISK_BLOCKS - 200);
+        let mut on_demand = vec![1; 200 * PAGE];
+        BlockMap::of(disk).read(&snapshot, first as u64, &mut on_demand)?;
+        assert!(fs::read(folder.path().join(DISK)).unwrap()[first * PAGE..].starts_with(&on_demand));
+        Ok((folder, snapshot))
+    }
+
+    /// Goes on from the checkpoint, with new files and a new engine.
+    pub fn float(&mut self, id: CheckpointId) {
+        let (folder, snapshot) = self.restore(id).unwrap();
+        let image = self.disk_dir.path().join(DISK);
+        fs::rename(folder.path().join(DISK), &image).unwrap();
+        self.job = folder;
+        self.disk = BlockImage::restored(&image, snapshot.contents().disk.as_ref().unwrap());
+        self.engine = snapshot.into_engine();
+        self.last.generation += 1;
     }
 
     pub fn stored_bytes(&self) -> u64 {

@@ -24,11 +24,11 @@ impl Job<'_> {
     fn store_outputs(&self, mut exit: Exit) -> Result<Exit> {
         if !self.keeper.orders.attempt.spec.outputs.is_empty() {
             self.keeper.journal.record(&Fact::StoringOutputs)?;
-            if let Some(link) = self.saver.stage.sandbox.link_among_outputs() {
+            if let Some(link) = self.stage().sandbox.link_among_outputs() {
                 let message = format!("Links are not stored with the outputs, and {link:?} is one.");
                 self.keeper.journal.record(&Fact::Warning { message })?;
             }
-            let store = || self.saver.stage.sandbox.store_outputs(&|| self.keeper.is_stopped());
+            let store = || self.stage().sandbox.store_outputs(&|| self.keeper.is_stopped());
             let patience = ExponentialBuilder::new().with_max_times(8);
             let tell = |error: &anyhow::Error, _| {
                 drop(
@@ -47,14 +47,12 @@ impl Job<'_> {
         Ok(exit)
     }
 
-    pub(super) fn stop(self) -> Result<()> {
+    pub(super) fn stop(mut self) -> Result<()> {
         // What a rank that goes back still does would be undone, or be done twice.
         if self.keeper.rank_order().is_some_and(|order| order.step == RankStep::Abandon) {
             return Ok(());
         }
-        if self.saver.is_held {
-            self.keeper.cgroups.job.thaw()?;
-        }
+        self.held = None;
         self.let_go()?;
         // It may have exited just now.
         let _ = self.program.pid().map(|init| kill(init, Signal::SIGTERM));
@@ -63,13 +61,15 @@ impl Job<'_> {
             let message = format!("The job did not end within {grace} of SIGTERM, so it is killed.");
             self.keeper.journal.record(&Fact::Warning { message })?;
         }
-        self.saver.stage.stop_helpers();
-        self.keeper.cgroups.kill_job()?;
-        self.saver.output.drain().map(drop)
+        self.stage().stop_helpers();
+        self.keeper.kill_job()?;
+        self.saver.source.output.drain().map(drop)
     }
 
     pub(super) fn finish(mut self, code: i32) -> Result<()> {
-        let output = self.saver.output.drain()?;
+        self.prover.call_off()?;
+        self.held = None;
+        let output = self.saver.source.output.drain()?;
         self.watch_limits()?;
         // A job can get to its own end before it is killed for a limit.
         let code = if self.limits.is_fatal() && code == 0 { 128 + Signal::SIGKILL as i32 } else { code };
@@ -91,7 +91,7 @@ impl Job<'_> {
         let stored =
             self.saver.store_result(&exit).inspect_err(|error| warn!("cannot store the result: {error:#}")).is_ok();
         self.keeper.journal.record(&Fact::Exited { exit, stored })?;
-        self.saver.stage.stop_helpers();
-        self.keeper.run_in_sandbox(Moment::Epilog, self.saver.stage.sandbox, Some(code))
+        self.stage().stop_helpers();
+        self.keeper.run_in_sandbox(Moment::Epilog, &self.stage().sandbox, Some(code))
     }
 }

@@ -1,6 +1,7 @@
 //! Watches over a job that is fully here.
 
 mod ending;
+mod proving;
 mod rank;
 mod saving;
 
@@ -11,22 +12,25 @@ use std::{
 
 use afloat_model::{
     checkpoint::{CheckpointId, Trigger},
-    protocol::{Begin, Directive, Fact, FailureKind},
+    protocol::{Directive, Fact, FailureKind},
 };
-use afloat_snapshot::{Engine, tree::Tree};
+use afloat_snapshot::Engine;
 use anyhow::Result;
 use chrono::Utc;
 
 use super::{
     Keeper, Stage,
-    checkpoint::Checkpointer,
+    capture::{Capture, Ending},
+    checkpoint::{Checkpointer, Source},
     doors::Doors,
+    freezer::Frozen,
     growth::Watcher,
+    job_files::JobFiles,
     limits::Limits,
-    method::Method,
     output::Output,
     pacing::{Backlog, Pacing},
     program::Program,
+    prover::Prover,
     shell::Shells,
 };
 use crate::{mailbox::Orders, sandbox::IN_MEMORY};
@@ -51,9 +55,22 @@ impl RunTime {
     }
 }
 
+/// What a job has to build on as it begins to run here.
+pub struct Origin {
+    pub engine: Engine,
+    pub files: JobFiles,
+    pub run_time: RunTime,
+    /// None if it starts from nothing.
+    pub checkpoint: Option<CheckpointId>,
+}
+
+/// The fields are dropped in this order: the job is killed with `saver`, and must not be thawed before.
 pub struct Job<'a> {
     keeper: &'a Keeper,
+    prover: Prover<'a>,
     saver: Checkpointer<'a>,
+    /// A rank that is frozen until the others go on.
+    held: Option<Frozen>,
     limits: Limits<'a>,
     watcher: Watcher<'a>,
     doors: Arc<Doors>,
@@ -61,6 +78,10 @@ pub struct Job<'a> {
     backlog: Backlog,
     at_risk: bool,
     has_told_of_spacing: bool,
+    has_told_of_inconclusive_trial: bool,
+    /// Dumps in a row that CRIU has refused.
+    refusals: u32,
+    next_unforced_move: Instant,
     progress: rank::Progress,
     failed_checkpoints: u32,
     next_periodic: Option<Instant>,
@@ -74,10 +95,6 @@ pub struct Job<'a> {
 }
 
 impl Keeper {
-    fn is_stopped(&self) -> bool {
-        self.inbox.with(|orders| orders.attempt.directive == Directive::Stop)
-    }
-
     /// Whether the notice leaves only just enough time for a last checkpoint, or the job is held and waits for one.
     fn time_is_up(&self, pacing: &Pacing, backlog: Backlog) -> bool {
         let lead = pacing.lead(backlog, self.orders.attempt.expected_notice.0);
@@ -85,26 +102,26 @@ impl Keeper {
             || self.inbox.with(|orders| orders.cloud.reclaim_at).is_some_and(|at| at - lead <= Utc::now())
     }
 
+    fn is_told_to_park(&self) -> bool {
+        self.inbox.with(|orders| orders.attempt.directive == Directive::Park)
+    }
+
     fn must_park(&self, pacing: &Pacing, backlog: Backlog) -> bool {
-        self.inbox.with(|orders| orders.attempt.directive == Directive::Park) || self.time_is_up(pacing, backlog)
+        self.is_told_to_park() || self.time_is_up(pacing, backlog)
     }
 }
 
 impl<'a> Job<'a> {
-    pub fn new(
-        stage: Stage<'a>,
-        method: Method,
-        (engine, tree): (Engine, Tree),
-        output: Output,
-        run_time: RunTime,
-    ) -> Result<Self> {
-        let (keeper, sandbox) = (stage.keeper, stage.sandbox);
+    pub fn new(stage: Stage<'a>, capture: Box<dyn Capture>, output: Output, origin: Origin) -> Result<Self> {
+        let keeper = stage.keeper;
+        let sandbox = &stage.sandbox;
+        let order = &keeper.orders.attempt;
+        let spec = &order.spec;
         let program = Program::watch(sandbox.runc.init_pid()?, keeper.inbox.waker());
-        let (order, spec) = (&keeper.orders.attempt, &keeper.orders.attempt.spec);
         if let Some(bytes) = order.leeway.hold_at() {
-            keeper.hold.clone().guard(sandbox.memory_gauge(&keeper.cgroups.job), bytes, keeper.inbox.waker());
+            keeper.hold.clone().guard(keeper.cgroups.job.clone(), keeper.freezer.clone(), bytes, keeper.inbox.waker());
         }
-        let (bundle, dir) = (sandbox.bundle()?.clone(), keeper.mailbox.dir.join(IN_MEMORY).join("shells"));
+        let (bundle, dir) = (sandbox.bundle.clone(), keeper.mailbox.dir.join(IN_MEMORY).join("shells"));
         let doors = Doors {
             shells: Shells {
                 bundle,
@@ -118,35 +135,37 @@ impl<'a> Job<'a> {
             address: order.address,
             traffic_at: Instant::now().into(),
         };
-        let (newest, is_proven) =
+        let (newest, has_checkpoint) =
             keeper.inbox.with(|orders| (orders.attempt.newest_checkpoint, !orders.attempt.keep.is_empty()));
         let first =
-            spec.checkpoint_every.0.map(|every| if is_proven { every.0 } else { every.0.min(FIRST_CHECKPOINT) });
-        let (pacing, now) = (Pacing::default(), Instant::now());
-        let is_restored =
-            keeper.inbox.with(|orders| orders.attempt.begin != Some(Begin::Fresh)) && !method.is_cooperative();
-        let progress = rank::Progress::on_arrival(keeper, is_restored);
+            spec.checkpoint_every.0.map(|every| if has_checkpoint { every.0 } else { every.0.min(FIRST_CHECKPOINT) });
+        let now = Instant::now();
+        let progress = rank::Progress::on_arrival(keeper, origin.checkpoint.filter(|_| capture.saves_processes()));
         Ok(Self {
             keeper,
-            limits: Limits::new(spec, &keeper.cgroups.job, &sandbox.disk),
-            watcher: Watcher::new(order, sandbox.memory_gauge(&keeper.cgroups.job)),
+            limits: Limits::new(spec, &keeper.cgroups.job, sandbox.disk.clone()),
+            watcher: Watcher::new(order, &keeper.cgroups.job),
             doors: doors.open(&keeper.mailbox)?,
+            prover: Prover::new(keeper, origin.checkpoint),
             saver: Checkpointer {
-                stage,
-                engine,
-                tree,
-                output,
-                pacing,
-                run_time,
-                next_number: newest + 1,
-                written_ahead: 0,
-                refusals: 0,
-                method,
-                program: program.clone(),
-                wreck: None,
-                is_held: false,
+                engine: origin.engine,
+                source: Source {
+                    capture,
+                    files: origin.files,
+                    output,
+                    program: program.clone(),
+                    pacing: Pacing::default(),
+                    run_time: origin.run_time,
+                    next_number: newest + 1,
+                    written_ahead: 0,
+                    stage,
+                },
             },
+            held: None,
             program,
+            has_told_of_inconclusive_trial: false,
+            refusals: 0,
+            next_unforced_move: now,
             backlog: Backlog::default(),
             at_risk: false,
             has_told_of_spacing: false,
@@ -165,19 +184,21 @@ impl<'a> Job<'a> {
     pub fn supervise(mut self) -> Result<()> {
         loop {
             let exited = self.program.exit_code();
-            self.saver.output.check()?;
+            self.check_host()?;
             self.catch_early_kill()?;
             self.watch_limits()?;
-            if exited.is_some() && !self.limits.is_fatal() && self.has_quit()? {
-                // Ranks start again only together.
-                if self.keeper.is_stopped() || self.keeper.rank_order().is_some() {
-                    return Ok(());
-                }
-                self.start_again()?;
-                continue;
-            }
             if let Some(code) = exited {
-                return self.finish(code);
+                match if self.limits.is_fatal() { Ending::Finished } else { self.saver.source.ending()? } {
+                    Ending::Finished => return self.finish(code),
+                    // Ranks start again only together.
+                    _ if self.keeper.is_stopped() || self.keeper.rank_order().is_some() => return Ok(()),
+                    Ending::Saved => self.start_again()?,
+                    Ending::RanPastSave => {
+                        let cause = "has exited soon after it saved its state, and so starts again from that";
+                        anyhow::bail!(super::Classified(FailureKind::QuitAfterSave, cause.into()))
+                    }
+                }
+                continue;
             }
             if self.keeper.is_stopped() {
                 return self.stop();
@@ -185,7 +206,7 @@ impl<'a> Job<'a> {
             self.watch_use()?;
             let orders = self.keeper.inbox.with(Orders::clone);
             if self.limits.is_fatal() {
-                self.keeper.cgroups.kill_job()?;
+                self.keeper.kill_job()?;
                 self.keeper.inbox.wait(TICK);
             } else if let Some(order) = &orders.attempt.rank {
                 if self.follow_ranks(&orders, order)? {
@@ -202,28 +223,33 @@ impl<'a> Job<'a> {
         }
     }
 
-    fn has_quit(&self) -> Result<bool> {
-        self.saver.method.has_quit(&self.saver.stage, &self.program)
+    /// Before any exit is believed, since the job may have acted on a fault of ours.
+    fn check_host(&self) -> Result<()> {
+        self.saver.source.output.check()?;
+        self.keeper.freezer.check()?;
+        self.keeper.sentinel.is_out_of_room().map(drop)
+    }
+
+    fn stage(&self) -> &Stage<'a> {
+        &self.saver.source.stage
     }
 
     /// For a cooperative job that has saved by exiting, and does not have to leave.
     fn start_again(&mut self) -> Result<()> {
-        let (keeper, saver) = (self.keeper, &mut self.saver);
-        keeper.cgroups.kill_job()?;
-        saver.output.drain()?;
-        if let Method::Cooperative(job_itself) = &mut saver.method {
-            let not_before = Instant::now() + job_itself.begin_anew(saver.stage.sandbox);
-            self.next_periodic = self.next_periodic.map(|planned| planned.max(not_before));
-        }
-        saver.stage.sandbox.reset()?;
-        saver.output = saver.stage.launch()?;
-        self.program.replace(saver.stage.sandbox.runc.init_pid()?, keeper.inbox.waker());
-
+        let keeper = self.keeper;
+        let Source { capture, stage, output, .. } = &mut self.saver.source;
+        keeper.kill_job()?;
+        output.drain()?;
+        let not_before = Instant::now() + capture.begin_anew(stage)?;
+        self.next_periodic = self.next_periodic.map(|planned| planned.max(not_before));
+        stage.sandbox.reset()?;
+        *output = stage.launch()?;
+        self.program.replace(stage.sandbox.runc.init_pid()?, keeper.inbox.waker());
         keeper.journal.record(&Fact::StartedAgain)
     }
 
     fn watch_limits(&mut self) -> Result<()> {
-        let warnings = self.limits.look(self.saver.output.has_overflowed());
+        let warnings = self.limits.look(self.saver.source.output.has_overflowed());
         warnings.into_iter().try_for_each(|message| self.keeper.journal.record(&Fact::Warning { message }))
     }
 

@@ -8,7 +8,7 @@ use std::{
 
 use afloat_linux::process::wait_until;
 use afloat_model::{
-    checkpoint::Trigger,
+    checkpoint::{CheckpointId, Trigger},
     group::{RankOrder, RankStep},
     protocol::{Fact, FailureKind},
 };
@@ -16,7 +16,7 @@ use anyhow::{Result, bail};
 
 use super::{Job, TICK};
 use crate::{
-    keeper::{Classified, Keeper, Stage, method::Method},
+    keeper::{Classified, Keeper, Stage, describe},
     mailbox::Orders,
 };
 
@@ -29,13 +29,19 @@ pub(super) struct Progress {
     asked_after: u32,
     /// Why it has asked.
     trigger: Option<Trigger>,
+    /// The last one that it has taken here.
+    checkpoint: Option<CheckpointId>,
 }
 
 impl Progress {
     /// One that is restored has its checkpoint for this hold, and has yet to say that it is held.
-    pub(super) fn on_arrival(keeper: &Keeper, is_restored: bool) -> Self {
-        let hold = keeper.rank_order().filter(|_| is_restored).map_or(0, |order| order.hold);
+    pub(super) fn on_arrival(keeper: &Keeper, restored_from: Option<CheckpointId>) -> Self {
+        let hold = keeper.rank_order().filter(|_| restored_from.is_some()).map_or(0, |order| order.hold);
         Self { tried_to_save: hold, saved: hold, ..Self::default() }
+    }
+
+    pub(super) fn note_commit(&mut self, checkpoint: CheckpointId) {
+        self.checkpoint = Some(checkpoint);
     }
 }
 
@@ -52,7 +58,7 @@ impl Stage<'_> {
     }
 
     pub(in crate::keeper) fn await_helpers(&self, meanwhile: impl Fn() -> Result<()>) -> Result<()> {
-        self.helpers.start(self.keeper, self.sandbox.bundle()?)?;
+        self.helpers.start(self.keeper, &self.sandbox.bundle)?;
         loop {
             meanwhile()?;
             match self.helpers.are_ready() {
@@ -82,9 +88,8 @@ impl Stage<'_> {
 
     /// A host that is being reclaimed has no time for them, and the other ranks wait.
     pub(in crate::keeper) fn stop_helpers(&self) {
-        let is_noticed = self.keeper.inbox.with(|orders| orders.cloud.reclaim_at.is_some());
         let grace = self.keeper.orders.attempt.spec.stop_grace.0;
-        self.helpers.stop(if is_noticed { grace.min(Duration::from_secs(1)) } else { grace });
+        self.helpers.stop(if self.keeper.is_noticed() { grace.min(Duration::from_secs(1)) } else { grace });
     }
 }
 
@@ -102,7 +107,10 @@ impl Job<'_> {
                 if order.step == RankStep::Save && self.progress.tried_to_save != order.hold {
                     return self.save(order.hold);
                 }
-                if self.progress.saved == order.hold && keeper.must_park(&self.saver.pacing, self.backlog) {
+                if self.progress.saved == order.hold
+                    && keeper.must_park(&self.saver.source.pacing, self.backlog)
+                    && self.may_leave_hold()?
+                {
                     return Ok(true);
                 }
             }
@@ -111,11 +119,22 @@ impl Job<'_> {
         Ok(false)
     }
 
-    fn run_with_ranks(&mut self, orders: &Orders, order: &RankOrder) -> Result<()> {
-        self.saver.stage.sandbox.mesh()?.connect(&order.peers)?;
-        if std::mem::take(&mut self.saver.is_held) {
-            self.keeper.cgroups.job.thaw()?;
+    /// For a rank that is told to leave only after it has saved. One that was restored in this hold has shown that it can be.
+    fn may_leave_hold(&mut self) -> Result<bool> {
+        let Some(checkpoint) = self.progress.checkpoint else { return Ok(true) };
+        if !self.may_try_to_leave() {
+            return Ok(false);
         }
+        let Err(error) = self.clear_for_leaving(checkpoint)? else { return Ok(true) };
+        self.keeper
+            .journal
+            .record(&Fact::CheckpointFailed { cause: describe(&error), request: 0, was_final: true })
+            .map(|()| false)
+    }
+
+    fn run_with_ranks(&mut self, orders: &Orders, order: &RankOrder) -> Result<()> {
+        self.stage().sandbox.mesh()?.connect(&order.peers)?;
+        self.held = None;
         match self.due(orders) {
             Some(trigger) if self.progress.asked_after != order.hold => {
                 (self.progress.asked_after, self.progress.trigger) = (order.hold, Some(trigger));
@@ -128,26 +147,22 @@ impl Job<'_> {
 
     /// Cooperative ranks may need each other to save, and no connection of theirs is kept.
     fn hold(&mut self, hold: u32) -> Result<()> {
-        let (keeper, stage) = (self.keeper, &self.saver.stage);
-        if !self.saver.method.is_cooperative() {
-            stage.sandbox.mesh()?.cut()?;
-            keeper.cgroups.job.freeze()?;
-            self.saver.is_held = true;
+        if self.saver.source.capture.saves_processes() {
+            self.stage().sandbox.mesh()?.cut()?;
+            self.held = Some(self.keeper.freezer.freeze()?);
         }
         self.progress.held = hold;
-        keeper.journal.record(&Fact::Held { hold })
+        self.keeper.journal.record(&Fact::Held { hold })
     }
 
     fn save(&mut self, hold: u32) -> Result<bool> {
-        let (job, failures) = (&self.keeper.cgroups.job, self.failed_checkpoints);
-        // The GPUs' driver needs it to run. With its link cut, no other rank can tell.
-        if matches!(self.saver.method, Method::CriuAndCuda(..)) {
-            job.thaw()?;
-        }
+        let failures = self.failed_checkpoints;
+        // It may have to run to get to a state that can be saved. With its link cut, no other rank can tell.
+        let was_held = self.held.take().is_some();
         let planned = self.progress.trigger.filter(|it| *it != Trigger::Final).unwrap_or(Trigger::Periodic);
         let taken = self.checkpoint(planned)?;
-        if self.saver.is_held {
-            job.freeze()?;
+        if was_held && self.held.is_none() {
+            self.held = Some(self.keeper.freezer.freeze()?);
         }
         if taken.is_some() || self.failed_checkpoints > failures {
             (self.progress.tried_to_save, self.progress.trigger) = (hold, None);
@@ -162,7 +177,7 @@ impl Job<'_> {
     /// Does `work` for a rank whose program has succeeded, once all that it has sent has arrived.
     /// Meanwhile it answers holds, which must not wait for it.
     pub(super) fn see_off<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (keeper, mesh, is_done) = (self.keeper, self.saver.stage.sandbox.mesh()?, AtomicBool::new(false));
+        let (keeper, mesh, is_done) = (self.keeper, self.stage().sandbox.mesh()?, AtomicBool::new(false));
         let (mut held, mut refused) = (self.progress.held, self.progress.tried_to_save);
         let mut answer = || match keeper.rank_order() {
             Some(RankOrder { step: RankStep::Run, peers, .. }) => mesh.connect(&peers),

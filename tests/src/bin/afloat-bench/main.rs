@@ -1,6 +1,7 @@
-//! Measures Afloat beside stock CRIU and Nomad, on the same machine in the same run. `docs/benchmarks.md` has the method.
+//! Measures Afloat beside stock CRIU and Nomad, on the same machine in the same run. `docs/internals/benchmarks.md` has the method.
 
 mod arrays;
+mod files;
 mod fleet;
 mod incident;
 mod listing;
@@ -18,6 +19,7 @@ use crate::{report::Report, rig::Rig};
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Case {
     Speed,
+    Files,
     Memory,
     Retention,
     Incident,
@@ -47,10 +49,13 @@ fn main() -> anyhow::Result<()> {
     afloat_linux::sys::withhold_inherited_descriptors()?;
     let wanted = |case| options.cases.is_empty() || options.cases.contains(&case);
     let mut report = Report::new(&options.stores);
-    if [Case::Speed, Case::Memory, Case::Retention].into_iter().any(wanted) {
+    if [Case::Speed, Case::Files, Case::Memory, Case::Retention].into_iter().any(wanted) {
         let rig = Rig::start();
         if wanted(Case::Speed) {
             speed::measure(&rig, &options, &mut report)?;
+        }
+        if wanted(Case::Files) {
+            files::measure(&rig, &options, &mut report);
         }
         if wanted(Case::Memory) {
             memory::measure(&rig, &options, &mut report);

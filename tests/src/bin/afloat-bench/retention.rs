@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use afloat_model::ids::JobId;
-use afloat_snapshot::store::{open_s3, open_shared};
+use afloat_snapshot::store::{open_mounted, open_s3};
 use afloat_tests::JobHandle;
 
 use crate::{
@@ -18,13 +18,13 @@ fn stored_bytes(rig: &Rig, store: &str, job: &JobHandle<'_>) -> u64 {
     let task = JobId(job.id.clone()).task(0);
     let opened = match store {
         "s3" => open_s3(&rig.minio.location(rig.minio.port), &task, afloat_snapshot::store::ambient_keys()),
-        "shared" => open_shared(&rig.afloat.dir.join("shared"), &task),
+        "shared" => open_mounted(&rig.afloat.dir.join("shared"), &task),
         _ => {
             // The volume is mounted only in its keeper's namespace.
             let instance = rig.afloat.cloud().instances().join(&rig.afloat.resources().instances[0].id);
             let inside =
                 format!("/proc/{}/root{}/disk/attempts/{task}.1/volume", rig.afloat.keepers()[0], instance.display());
-            open_shared(&PathBuf::from(inside), &task)
+            open_mounted(&PathBuf::from(inside), &task)
         }
     };
     // An object can be deleted while it is being listed.

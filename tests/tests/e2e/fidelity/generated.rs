@@ -1,0 +1,39 @@
+//! Programs from `tests/jobs/generator` observe under checkpoints and floats what they observe undisturbed.
+
+use std::ops::Range;
+
+use afloat_tests::Deployment;
+
+use super::{OFTEN, assert_smooth};
+
+fn are_undisturbed(afloat: &Deployment, seeds: Range<usize>) {
+    let (first, count) = (seeds.start.to_string(), seeds.len().to_string());
+    let command = ["python3", "generate.py", &first, &count];
+    let undisturbed = afloat.submit_folder("generator", &["--checkpoint-every", "off"], &command);
+    let job = afloat.submit_folder("generator", &OFTEN, &command);
+    let output = job.await_output("ready");
+    job.afloat("checkpoint", &[]);
+    job.reclaim(&[]);
+    job.await_event("restore.finished", 1);
+
+    job.assert_same_as(&undisturbed, output.lines().next().unwrap());
+    assert_smooth(&job);
+}
+
+#[test]
+fn a_few_seeds() {
+    let afloat = Deployment::start();
+    are_undisturbed(&afloat, 0..8);
+    afloat.finish();
+}
+
+mod long {
+    #[test]
+    fn five_hundred_seeds() {
+        let afloat = super::Deployment::start();
+        for first in (0..500).step_by(20) {
+            super::are_undisturbed(&afloat, first..first + 20);
+        }
+        afloat.finish();
+    }
+}
