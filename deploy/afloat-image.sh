@@ -39,7 +39,7 @@ GRUB_CMDLINE_LINUX="\$GRUB_CMDLINE_LINUX arm64.nosve"
 GRUB
     update-grub
     # Loaded at boot, so that the first checkpoint or restore does not wait for them.
-    printf '%s\n' loop overlay fuse veth nf_tables tcp_diag udp_diag unix_diag netlink_diag af_packet_diag |
+    printf '%s\n' loop overlay erofs fuse veth nf_tables tcp_diag udp_diag unix_diag netlink_diag af_packet_diag |
         put /etc/modules-load.d/afloat.conf
     put /etc/systemd/network/10-afloat.link <<'LINK'
 # Otherwise udev changes the address of a job's link just after the job has learnt it.

@@ -109,7 +109,7 @@ CONTROL
 add_service afloat-agent
 build_package afloat-agent host-agent \
     "afloat-cli (= $debian_version), busybox-static, ca-certificates, e2fsprogs, erofs-utils, iproute2, nftables, runc, s3fs, skopeo, tini, umoci" <<'CONTROL'
-Suggests: criu (>= 4.2)
+Suggests: criu (>= 4.2), criu (<< 4.3)
 Description: run programs on spot instances - host agent
  Runs, checkpoints and restores jobs on one instance. "host-agent setup"
  installs CRIU, and "host-agent doctor" checks the machine.

@@ -457,6 +457,8 @@ pub enum FailureKind {
     Outgrown,
     /// A cooperative job has exited after a save, and goes back to it so that its log has no line twice.
     QuitAfterSave,
+    /// A file that the job has open on a mount is another one now.
+    FileReplaced,
     PrologOnHost,
     PrologInSandbox,
     /// It has not become ready, so the rank has not gone on.

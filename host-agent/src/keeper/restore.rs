@@ -305,7 +305,7 @@ impl Stage<'_> {
         let mounts = &self.sandbox.outside.mounts;
         mounts.roll_back(&sections.get()?.unwrap_or_default())?;
         let files: MountedFiles = sections.get()?.unwrap_or_default();
-        for message in files.compare_with(mounts)? {
+        for message in files.compare_with(mounts).map_err(classify(FailureKind::FileReplaced))? {
             self.keeper.journal.record(&Fact::Warning { message })?;
         }
         fixes::accept_changes(&self.sandbox.runc.images(), &files.paths())

@@ -4,6 +4,7 @@ mod datagrams;
 mod descriptors;
 mod event_counters;
 mod folder_times;
+mod listings;
 pub mod obstacles;
 mod segments;
 mod socket_names;
@@ -35,6 +36,7 @@ pub struct ProcessState {
     datagrams: Vec<datagrams::Queue>,
     socket_names: Vec<socket_names::SocketName>,
     removed_segments: Vec<i32>,
+    listings: Vec<listings::Listing>,
     folder_times: Vec<folder_times::FolderTime>,
 }
 
@@ -55,6 +57,7 @@ impl ProcessState {
             datagrams: datagrams::note(job)?,
             socket_names: socket_names::note(job),
             removed_segments: segments::note_removed(job)?,
+            listings: listings::note(job)?,
             folder_times: folder_times::note(job, is_mounted)?,
         })
     }
@@ -97,6 +100,7 @@ impl ProcessState {
         self.terminals.iter().try_for_each(|terminal| terminal.restore(job))?;
         self.datagrams.iter().try_for_each(|queue| queue.restore(job, network))?;
         segments::remove_again(&self.removed_segments, job)?;
+        self.listings.iter().try_for_each(|listing| listing.restore(job))?;
         folder_times::restore(&self.folder_times, job)?;
         Ok(self.repairs)
     }

@@ -23,16 +23,8 @@ pub struct Obstacle(pub String);
 
 /// Fails with an [`Obstacle`], unless it can clear each away.
 pub fn clear(job: &FrozenJob, published_port: Option<u16>) -> Result<()> {
-    let checks: [fn(&FrozenJob) -> Option<String>; 8] = [
-        vector_extension,
-        in_vfork,
-        debugged,
-        without_main_thread,
-        listing_shared_memory,
-        unread_file_events,
-        breaking_lease,
-        message_queue,
-    ];
+    let checks: [fn(&FrozenJob) -> Option<String>; 7] =
+        [vector_extension, in_vfork, debugged, without_main_thread, unread_file_events, breaking_lease, message_queue];
     match checks.iter().find_map(|check| check(job)) {
         Some(obstacle) => Err(Obstacle(obstacle).into()),
         None => tcp::settle(job, published_port),
@@ -83,14 +75,6 @@ fn without_main_thread(job: &FrozenJob) -> Option<String> {
     let process =
         with_status(job, |status| procfs::field(status, "State").is_some_and(|state| state.starts_with('Z')))?;
     Some(format!("the main thread of {process} has exited while others run on"))
-}
-
-/// A position in a folder of a tmpfs means nothing once the folder has been made again.
-fn listing_shared_memory(job: &FrozenJob) -> Option<String> {
-    let mut in_memory = job.descriptors.iter().filter(|descriptor| descriptor.target.starts_with("/dev/shm"));
-    let has_finished = |position: u64| position >= i32::MAX as u64;
-    let listing = in_memory.find(|it| it.link().is_dir() && it.position() != 0 && !has_finished(it.position()))?;
-    Some(format!("{} is in the middle of listing a folder in /dev/shm", describe(listing.process)))
 }
 
 fn unread_file_events(job: &FrozenJob) -> Option<String> {

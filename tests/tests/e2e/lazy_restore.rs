@@ -29,7 +29,7 @@ impl SlowStore {
         job.await_event("restore.resumed", 1);
         until("the source to go", || self.afloat.resources().instances.len() == 1);
         witness.await_progress();
-        assert_eq!((job.show().state, job.count("restore.finished")), (JobState::Floating, 0));
+        assert_eq!((job.show().state, job.count("restore.finished")), (JobState::Starting, 0));
         (witness, job)
     }
 

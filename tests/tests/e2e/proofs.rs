@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, fs};
 
-use afloat_model::checkpoint::{Checkpoint, CheckpointState, Proof};
+use afloat_model::{
+    checkpoint::{Checkpoint, CheckpointState, Proof},
+    task::JobState,
+};
 use afloat_tests::{Deployment, JobHandle, Witness, eventually, processes, scratch_dir, until};
 use nix::sys::signal::{Signal, kill};
 
@@ -156,24 +159,29 @@ fn files_that_changed_in_place_on_a_mount_do_not_fail_the_restore() {
 }
 
 #[test]
-fn a_mapped_file_that_was_replaced_is_refused_by_name() {
+fn a_mapped_file_that_was_replaced_is_named_and_the_job_waits_for_the_old_one() {
     let shared = scratch_dir();
     let afloat = Deployment::with_config(&format!("data: {{readable_paths: [{}]}}", shared.path().display()));
     fs::write(shared.path().join("table"), "first").unwrap();
     let script = "import mmap, os, time
 table = mmap.mmap(os.open('/nfs/table', os.O_RDONLY), 0, prot=mmap.PROT_READ)
 print('ready', flush=True)
-time.sleep(1000)";
+while not os.path.exists('go'): time.sleep(0.05)
+print(table[:].decode())";
     let job = afloat.submit(&[&format!("--mount={}:/nfs", shared.path().display())], &["python3", "-c", script]);
     job.await_output("ready");
     job.afloat("suspend", &[]);
-    fs::write(shared.path().join("new"), "other").unwrap();
-    fs::rename(shared.path().join("new"), shared.path().join("table")).unwrap();
+    let (table, old) = (shared.path().join("table"), shared.path().join("old"));
+    fs::rename(&table, &old).unwrap();
+    fs::write(&table, "other").unwrap();
     job.afloat("resume", &[]);
-    let is_named = |event: &afloat_model::event::Event| event.message.contains("/nfs/table has been replaced");
-    until("the file to be named", || job.events().iter().any(is_named));
-    assert_eq!(job.count("restore.resumed"), 0);
-    job.try_afloat("cancel", &[]);
+    assert!(job.await_event("attempt.failed", 1).message.contains("/nfs/table has been replaced"));
+    job.await_state(JobState::Suspended);
+
+    fs::rename(&old, &table).unwrap();
+    job.afloat("resume", &["--wait"]);
+    job.try_afloat("exec", &["touch", "go"]);
+    assert_eq!((job.await_success().as_str(), job.count("task.started")), ("ready\nfirst\n", 1));
     afloat.finish();
 }
 

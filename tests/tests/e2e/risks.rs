@@ -26,6 +26,19 @@ fn many_processes_count_in_the_forecast() {
 }
 
 #[test]
+fn what_is_being_written_on_an_s3_mount_counts_in_the_forecast() {
+    let minio = Minio::start();
+    let afloat = Deployment::with_config(&format!("{}policy: {{expected_notice: 3s}}", minio.config(minio.port)));
+    afloat.set_secret("keys", &Minio::keys());
+    let script = "import os, time\nos.pwrite(os.open('/out/large', os.O_WRONLY | os.O_CREAT), b'end', 500 << 20)\ntime.sleep(1000)";
+    let options = ["--mount=s3://lab/out:/out:rw,secret=keys", "--checkpoint-every=off"];
+    let job = afloat.submit(&options, &["python3", "-c", script]);
+    await_risk(&job, "on S3 mounts");
+    job.afloat("cancel", &[]);
+    afloat.finish();
+}
+
+#[test]
 fn a_store_that_hangs_puts_the_job_at_risk_and_does_not_hold_up_a_cancel() {
     let minio = Minio::start();
     let relay = Relay::to(minio.port);
@@ -110,13 +123,13 @@ fn a_job_waits_unharmed_while_its_hosts_disk_is_full() {
         run(shell.args(["--mount", &format!("--target={cloud}"), "sh", "-ec", script]).arg(afloat.cloud().instances()))
             .unwrap();
     };
-    in_cloud("mount -t tmpfs -o size=300M small $0");
+    in_cloud("mount -t tmpfs -o size=1G small $0");
     let script = "echo ready; until test -e go; do sleep 0.05; done
         seq 9000000 | dd of=data bs=1M conv=fsync status=none; echo written
         until test -e on; do sleep 0.05; done; seq 9000000 | cmp - data";
     let job = afloat.submit(&SHARED, &["sh", "-ec", script]);
     job.await_output("ready");
-    in_cloud("fallocate --length 270M $0/filler");
+    in_cloud("fallocate --length $(($(df --output=avail $0 | tail -1) - 20000))K $0/filler");
     job.afloat("exec", &["touch", "go"]);
     await_risk(&job, "disk is full");
 

@@ -156,8 +156,8 @@ fn damage_to_the_newest_checkpoint_falls_back_to_the_one_before(setup: &Setup) {
         witness.await_progress();
         job.afloat("suspend", &[]);
         let newest = job.show().last_checkpoint.unwrap().id;
+        let key = setup.afloat.checkpoint_key(&job);
         setup.with_store(&job, |store| {
-            let key = setup.afloat.checkpoint_key(&job);
             let older = packs_of(&store, before, &key);
             packs_of(&store, newest, &key)
                 .iter()
@@ -205,10 +205,10 @@ fn old_checkpoints_are_deleted_and_every_kept_one_is_whole(setup: &Setup) {
     let kept: Vec<u32> =
         all.iter().filter(|it| it.state == CheckpointState::Kept).map(|it| it.info.id.number).collect();
     assert_eq!(kept, [26, 25, 24]);
+    let key = setup.afloat.checkpoint_key(&job);
     let stored: u64 = setup.with_store(&job, |store| {
         for checkpoint in &all[..3] {
-            let snapshot =
-                Snapshot::open(store.clone(), checkpoint.info.id, 0, &setup.afloat.checkpoint_key(&job)).unwrap();
+            let snapshot = Snapshot::open(store.clone(), checkpoint.info.id, 0, &key).unwrap();
             let extents = snapshot.contents().blobs().flat_map(Blob::positioned);
             let plan = Plan::new(extents.map(|(page, extent)| Placement { target: 0, page, extent }).collect());
             snapshot.fetch(&plan, &|_, _, _| Ok(()), &|| false).unwrap();

@@ -139,7 +139,9 @@ fn a_link_signs_a_browser_in_once_and_no_other_site_can_use_the_cookie() {
     ] {
         problem(submit().header(name, value).send().unwrap(), 403);
     }
-    assert_eq!(submit().header("origin", own_origin).send().unwrap().json::<Job>().unwrap().owner, "lab-a");
+    let job: Job = submit().header("origin", own_origin).send().unwrap().json().unwrap();
+    assert_eq!(job.owner, "lab-a");
+    afloat.job(job.id.0).await_success();
     for path in ["/", "/jobs/anything", "/v1/me"] {
         let reply = browser(&cookie, Method::GET, path).send().unwrap().error_for_status().unwrap();
         assert!(reply.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'"));

@@ -284,12 +284,14 @@ words!(StoreKind, "a store", Volume = "volume", S3 = "s3", Shared = "shared");
 impl JobSpec {
     /// What one task takes of its host.
     pub fn need(&self) -> Resources {
-        // Its files, its output, and its memory during a restore that is not lazy.
+        // Its files, the copies of those that it writes on S3 mounts, its output, and its memory during an eager restore.
+        let writes_s3 = self.mounts.iter().any(|mount| mount.writable && matches!(mount.source, Source::S3(_)));
+        let disks = if writes_s3 { 2 } else { 1 };
         Resources {
             cpus: self.cpus,
             memory: self.memory,
             gpus: self.gpus,
-            disk: Size(self.whole_disk().0 + self.output_limit.0 + self.memory.0),
+            disk: Size(disks * self.whole_disk().0 + self.output_limit.0 + self.memory.0),
         }
     }
 

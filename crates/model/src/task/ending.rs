@@ -88,13 +88,11 @@ impl Step<'_> {
             }
             // Another try would only compute the same again, until someone has mended the cause.
             FailureKind::Output if self.view.group.is_none() => {
-                self.view.task.intent =
-                    if self.view.task.intent == Intent::Cancel { Intent::Cancel } else { Intent::Suspend };
-                let message = format!(
-                    "The job {cause}. It is suspended, and goes on from its last checkpoint once it is resumed."
-                );
-                self.emit(Kind::AttemptFailed, message).on(host);
-                return;
+                return self.suspend_until_mended(host, format!("The job {cause}."));
+            }
+            // Every checkpoint would fail alike, and giving them up would cost all the work.
+            FailureKind::FileReplaced if self.view.group.is_none() => {
+                return self.suspend_until_mended(host, format!("The job cannot go on: {cause}."));
             }
             // Like the loss of an instance, it costs no budget.
             FailureKind::Fenced => {
@@ -127,6 +125,14 @@ impl Step<'_> {
             FailureKind::Other => self.distrust_checkpoint(number, 1, "has failed on every host that tried it"),
             _ => self.count_failure(message, true),
         }
+    }
+
+    fn suspend_until_mended(&mut self, host: &HostId, cause: String) {
+        if self.view.task.intent != Intent::Cancel {
+            self.view.task.intent = Intent::Suspend;
+        }
+        let message = format!("{cause} It is suspended, and goes on from its last checkpoint once it is resumed.");
+        self.emit(Kind::AttemptFailed, message).on(host);
     }
 
     fn prolog_failed(&mut self, host: &HostId, kind: FailureKind, cause: &str) {

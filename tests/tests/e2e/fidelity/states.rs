@@ -38,7 +38,10 @@ fn clocks_and_timers() {
 
 #[test]
 fn files_and_terminals() {
-    are_carried(&[], "long_deleted_name long_path folder_mtime unnamed_file reserved_space unread_terminal_output");
+    are_carried(
+        &[],
+        "long_deleted_name long_path folder_mtime unnamed_file reserved_space shm_listing unread_terminal_output",
+    );
 }
 
 #[test]
@@ -81,7 +84,6 @@ fn what_cannot_be_carried_is_named_and_the_job_stays() {
         ("descriptor_limit", "is at its limit of 256 open files"),
         ("breaking_lease", "a file lease of process"),
         ("unread_inotify_event", "has inotify events that it has not read"),
-        ("shm_listing", "listing a folder in /dev/shm"),
         ("closed_posix_queue", "it has the POSIX message queue"),
         ("exited_main_thread", "has exited while others run on"),
         ("unaccepted_tcp", "has not been accepted yet"),

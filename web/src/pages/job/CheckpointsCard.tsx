@@ -25,6 +25,12 @@ function sizeOf({ size_bytes: bytes, gpu_bytes: gpuBytes, cooperative }: Checkpo
 const pauseOf = ({ pause_seconds: seconds, gpu_seconds: gpuSeconds }: Checkpoint) =>
   gpuSeconds ? twoLines(duration(seconds), `GPU ${duration(gpuSeconds)}`) : duration(seconds);
 
+function stateOf({ state, proof }: Checkpoint) {
+  if (state === "kept" && proof === "proven") return <Badge tone="good">Kept, proven</Badge>;
+  if (state === "kept" && proof === "failed") return <Badge tone="bad">Kept, failed its trial</Badge>;
+  return <Badge tone={TONES[state]}>{capitalized(state)}</Badge>;
+}
+
 const COLUMNS: Column<Checkpoint>[] = [
   { title: "No.", cell: (it) => it.number },
   { title: "Taken", cell: (it) => <Ago time={it.taken_at} /> },
@@ -32,7 +38,7 @@ const COLUMNS: Column<Checkpoint>[] = [
   { title: "Size", kind: "number", cell: sizeOf },
   { title: "Written", kind: "number", optional: true, cell: (it) => size(it.written_bytes) },
   { title: "Pause", kind: "number", optional: true, cell: pauseOf },
-  { title: "State", kind: "end", cell: (it) => <Badge tone={TONES[it.state]}>{capitalized(it.state)}</Badge> },
+  { title: "State", kind: "end", cell: stateOf },
 ];
 
 export function CheckpointsCard({ job }: { job: Subject }) {
