@@ -75,11 +75,11 @@ impl Record {
 
     /// Zero if it is absent.
     pub fn number(&self, tag: u32) -> u64 {
-        let numbers = self.0.iter().filter_map(|field| match field {
+        let mut numbers = self.0.iter().filter_map(|field| match field {
             (found, Value::Number(number)) if *found == tag => Some(*number),
             _ => None,
         });
-        numbers.last().unwrap_or(0)
+        numbers.next_back().unwrap_or(0)
     }
 
     fn all_bytes(&self, tag: u32) -> impl Iterator<Item = &[u8]> {

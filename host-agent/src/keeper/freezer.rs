@@ -9,7 +9,7 @@ use afloat_linux::{
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 
-use crate::tracer::{Calls, Repair, Tracer};
+use crate::tracer::{Calls, Repair, Semaphore, Tracer};
 
 const FREEZE_LIMIT: Duration = Duration::from_secs(30);
 
@@ -127,6 +127,15 @@ impl Frozen {
 
     pub fn calls(&self) -> Result<Calls> {
         self.0.state.lock().calls.clone().context("the job is not frozen yet")
+    }
+
+    /// What a restore must do so that the job's processes have their adjustments to these again.
+    pub fn repairs_for(&self, semaphores: Vec<Semaphore>) -> Result<Vec<Repair>> {
+        if semaphores.is_empty() {
+            return Ok(Vec::new());
+        }
+        let repairs = self.0.state.lock().tracer(&self.0.job)?.inspect(semaphores)?;
+        self.complete().map(|()| repairs)
     }
 
     /// CRIU thaws the group while it holds the threads, and leaves it so if it is killed.

@@ -21,6 +21,9 @@ use crate::sandbox::{JobNetwork, name_of};
 
 const PEEK_OFFSET: (i32, i32) = (libc::SOL_SOCKET, libc::SO_PEEK_OFF);
 
+/// A datagram, after its source.
+type Peeked = (Option<SocketAddrAny>, Vec<u8>);
+
 #[derive(Serialize, Deserialize)]
 pub struct Queue {
     receiver: Place,
@@ -61,8 +64,8 @@ impl Socket {
         }
     }
 
-    /// Each datagram with its source. None if a Unix one brings more than bytes, which only CRIU can save.
-    fn peek_all(&self) -> Result<Option<Vec<(Option<SocketAddrAny>, Vec<u8>)>>> {
+    /// None if a Unix one brings more than bytes, which only CRIU can save.
+    fn peek_all(&self) -> Result<Option<Vec<Peeked>>> {
         let own_offset = sys::socket_option(self.file.as_fd(), PEEK_OFFSET)?;
         sys::set_socket_option(self.file.as_fd(), PEEK_OFFSET, 0)?;
         let mut buffer = vec![0; 1 << 20];

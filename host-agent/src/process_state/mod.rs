@@ -7,6 +7,7 @@ mod folder_times;
 mod listings;
 pub mod obstacles;
 mod segments;
+pub mod semaphores;
 mod socket_names;
 mod tcp;
 mod terminals;
@@ -60,6 +61,11 @@ impl ProcessState {
             listings: listings::note(job)?,
             folder_times: folder_times::note(job, is_mounted)?,
         })
+    }
+
+    pub fn with_repairs(mut self, repairs: Vec<Repair>) -> Self {
+        self.repairs.extend(repairs);
+        self
     }
 
     /// Runs a dump so that it does not harm the job.

@@ -6,8 +6,10 @@
 //! attached until such a call returns, to put the thread's own arguments back.
 
 mod call;
+mod puppet;
 mod registers;
 mod repairs;
+mod semaphores;
 mod session;
 mod sleepers;
 mod thread;
@@ -18,7 +20,8 @@ use afloat_linux::{cgroup::Cgroup, tools};
 use afloat_snapshot::catalog::Section;
 use anyhow::{Context, Result};
 pub use repairs::Repair;
-use serde::{Deserialize, Serialize};
+pub use semaphores::Semaphore;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use session::serve;
 
 use crate::companion::Companion;
@@ -38,11 +41,12 @@ impl Section for Calls {
     const NAME: &str = "calls";
 }
 
-/// In this order, around each freeze. Only `Collect` has calls for an answer.
+/// In this order, around each freeze.
 #[derive(Serialize, Deserialize)]
 enum Request {
     Survey,
     Collect,
+    Inspect(Vec<Semaphore>),
     Hold(Calls),
     Release(Vec<Repair>),
 }
@@ -56,13 +60,13 @@ impl Tracer {
         Companion::spawn(command.args([SUBCOMMAND, job.path()])).map(Self)
     }
 
-    fn ask(&mut self, request: &Request) -> Result<Calls> {
+    fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
         self.0.ask(request).context("the process that keeps the job's waits has failed")
     }
 
     /// Just before the freeze, which makes the kernel forget how long each thread has slept.
     pub fn survey(&mut self) -> Result<()> {
-        self.ask(&Request::Survey).map(drop)
+        self.ask(&Request::Survey)
     }
 
     /// Once the job is frozen. Afterwards no thread is traced, so that CRIU can.
@@ -70,14 +74,19 @@ impl Tracer {
         self.ask(&Request::Collect)
     }
 
+    /// After that. The group is thawed meanwhile, though no thread runs its own code, and then freezes again.
+    pub fn inspect(&mut self, semaphores: Vec<Semaphore>) -> Result<Vec<Repair>> {
+        self.ask(&Request::Inspect(semaphores))
+    }
+
     /// Just before the thaw.
     pub fn hold(&mut self, calls: Calls) -> Result<()> {
-        self.ask(&Request::Hold(calls)).map(drop)
+        self.ask(&Request::Hold(calls))
     }
 
     /// Once the job is thawed. No thread runs its own code before the repairs are made.
     pub fn release(&mut self, repairs: Vec<Repair>) -> Result<()> {
-        self.ask(&Request::Release(repairs)).map(drop)
+        self.ask(&Request::Release(repairs))
     }
 
     pub fn has_died(&mut self) -> bool {

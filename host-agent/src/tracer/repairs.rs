@@ -1,19 +1,16 @@
 //! State that only a thread itself can set. The tracer has the thread make the calls, before any of its own code runs.
 
-use std::{collections::HashMap, io, os::fd::RawFd};
+use std::{collections::HashMap, os::fd::RawFd};
 
-use afloat_linux::{
-    namespace::last_pid_of,
-    procfs::{self, Mapping, signal_bit},
-    sys::ptrace::{self, Order},
-};
-use anyhow::{Context, Result, bail, ensure};
-use nix::{libc, unistd::Pid};
+use afloat_linux::{namespace::last_pid_of, procfs::signal_bit};
+use anyhow::{Context, Result, ensure};
+use nix::libc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    registers::{CALL_INSTRUCTION, Registers},
-    thread::{Event, Thread, next_event, scratch_below},
+    Semaphore,
+    puppet::Puppet,
+    thread::{Event, Thread},
 };
 
 /// Threads and processes go by their ids in the job.
@@ -31,6 +28,11 @@ pub enum Repair {
         group: i32,
         code: u8,
     },
+    SemaphoreUndo {
+        process: i32,
+        semaphore: Semaphore,
+        adjustment: i32,
+    },
     /// CRIU opens files before it makes threads, and so cannot open a thread's own in `/proc`.
     Reopen {
         process: i32,
@@ -41,90 +43,7 @@ pub enum Repair {
     },
 }
 
-/// A thread that makes calls for the tracer. All others must be held.
-struct Puppet {
-    thread: Thread,
-    own_registers: Registers,
-    own_mask: u64,
-    call_address: u64,
-    /// A fork of it whose first stop has come.
-    stopped_child: Option<Pid>,
-}
-
-/// Every process has one in its vDSO.
-fn find_call_instruction(thread: &Thread) -> Result<u64> {
-    let maps = procfs::read(thread.id, "maps");
-    let vdso =
-        maps.lines().filter_map(Mapping::parse).find(|it| it.name == "[vdso]").context("it has no vDSO")?.addresses;
-    let code = thread.read(vdso.start, (vdso.end - vdso.start) as usize)?;
-    let offset = code.windows(CALL_INSTRUCTION.len()).position(|bytes| bytes == CALL_INSTRUCTION);
-    Ok(vdso.start + offset.context("its vDSO makes no call")? as u64)
-}
-
 impl Puppet {
-    fn new(thread: Thread) -> Result<Self> {
-        Ok(Self {
-            thread,
-            own_registers: Registers::read(thread.id)?,
-            own_mask: ptrace::swap_signal_mask(thread.id, u64::MAX)?,
-            call_address: find_call_instruction(&thread)?,
-            stopped_child: None,
-        })
-    }
-
-    fn run_until(&mut self, wanted: &[Event]) -> Result<()> {
-        ptrace::order(self.thread.id, Order::ToCall(0))?;
-        while let Some((id, event)) = next_event(true)? {
-            match event {
-                _ if id == self.thread.id && wanted.contains(&event) => break,
-                Event::Gone => bail!("a thread has been killed"),
-                _ if id != self.thread.id => self.stopped_child = Some(id),
-                _ => ptrace::order(id, Order::ToCall(0))?,
-            }
-        }
-        Ok(())
-    }
-
-    fn enter(&mut self, number: i64, given: &[u64]) -> Result<()> {
-        let mut arguments = [0; 6];
-        arguments[..given.len()].copy_from_slice(given);
-        self.own_registers.clone().before_call(self.call_address, number, arguments).write(self.thread.id)?;
-        self.run_until(&[Event::Call])
-    }
-
-    fn call(&mut self, number: i64, arguments: &[u64]) -> Result<u64> {
-        self.enter(number, arguments)?;
-        self.run_until(&[Event::Call])?;
-        let result = Registers::read(self.thread.id)?.result();
-        ensure!(result >= 0, "call {number} has failed: {}", io::Error::from_raw_os_error(-result as i32));
-        Ok(result as u64)
-    }
-
-    /// Returns their address.
-    fn place(&self, bytes: &[u8]) -> Result<u64> {
-        let address = scratch_below(self.own_registers.stack(), bytes.len());
-        self.thread.write(address, bytes)?;
-        Ok(address)
-    }
-
-    /// It shares the memory, and runs none of the job's code.
-    fn fork(&mut self) -> Result<Self> {
-        self.call(libc::SYS_clone, &[(libc::CLONE_VM | libc::SIGCHLD) as u64])?;
-        let child = match self.stopped_child.take() {
-            Some(child) => child,
-            None => next_event(true)?.context("the child has not stopped")?.0,
-        };
-        Self::new(Thread::stoppable(child).context("the child has gone")?)
-    }
-
-    /// Leaves it held, as it was found.
-    fn finish(mut self) -> Result<()> {
-        self.own_registers.clone().write(self.thread.id)?;
-        ptrace::order(self.thread.id, Order::Interrupt)?;
-        self.run_until(&[Event::Interrupted, Event::Stopped])?;
-        Ok(ptrace::swap_signal_mask(self.thread.id, self.own_mask).map(drop)?)
-    }
-
     fn replace_zombie(&mut self, child: i32, group: i32, code: u8) -> Result<()> {
         let process = self.thread.process;
         let had_signal = self.thread.signals("ShdPnd") & signal_bit(libc::SIGCHLD) != 0;
@@ -160,15 +79,32 @@ impl Puppet {
 }
 
 impl Repair {
+    /// Those that a restore of this process will need for the semaphores.
+    pub(super) fn for_semaphores(main_thread: Thread, semaphores: &[Semaphore]) -> Result<Vec<Self>> {
+        let mut puppet = Puppet::new(main_thread)?;
+        let mut repairs = Vec::new();
+        for &semaphore in semaphores {
+            let adjustment = semaphore.find_adjustment(&mut puppet)?;
+            if adjustment != 0 {
+                repairs.push(Self::SemaphoreUndo { process: main_thread.inner_id, semaphore, adjustment });
+            }
+        }
+        puppet.finish().map(|()| repairs)
+    }
+
     pub fn make(&self, threads: &HashMap<i32, Thread>) -> Result<()> {
         let (Self::Personality { thread: id, .. }
         | Self::ExitCode { parent: id, .. }
+        | Self::SemaphoreUndo { process: id, .. }
         | Self::Reopen { process: id, .. }) = self;
         let make = || {
             let mut puppet = Puppet::new(*threads.get(id).context("its thread is not held")?)?;
             match self {
                 Self::Personality { value, .. } => drop(puppet.call(libc::SYS_personality, &[*value])?),
                 Self::ExitCode { child, group, code, .. } => puppet.replace_zombie(*child, *group, *code)?,
+                Self::SemaphoreUndo { semaphore, adjustment, .. } => {
+                    semaphore.set_adjustment(&mut puppet, *adjustment)?
+                }
                 Self::Reopen { fd, path, flags, position, .. } => puppet.reopen(*fd, path, *flags, *position)?,
             }
             puppet.finish()

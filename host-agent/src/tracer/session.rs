@@ -24,7 +24,7 @@ use nix::{
 };
 
 use super::{
-    Calls, Repair, Request,
+    Calls, Repair, Request, Semaphore,
     call::{Call, Finding, INTERRUPTED, Patch},
     registers::Registers,
     sleepers::Sleepers,
@@ -245,6 +245,18 @@ impl Session {
         Ok(found)
     }
 
+    fn inspect(&mut self, semaphores: &[Semaphore]) -> Result<Vec<Repair>> {
+        self.hold_all()?;
+        self.job.thaw()?;
+        let mut repairs = Vec::new();
+        for thread in self.tracees.values().map(|tracee| tracee.thread).filter(|thread| thread.id == thread.process) {
+            repairs.extend(Repair::for_semaphores(thread, semaphores)?);
+        }
+        self.job.begin_freezing()?;
+        self.held().into_iter().try_for_each(|id| self.with(id, |tracee| tracee.let_go(0)))?;
+        Ok(repairs)
+    }
+
     fn hold(&mut self, calls: Calls) -> io::Result<()> {
         self.hold_all()?;
         let mut calls: HashMap<i32, Call> = calls.calls.into_iter().map(|call| (call.thread, call)).collect();
@@ -299,6 +311,28 @@ impl Session {
         Ok(soonest)
     }
 
+    fn answer(&mut self, request: Request, keeper: &mut Channel) -> Result<()> {
+        match request {
+            Request::Survey => {
+                self.sleepers = Sleepers::survey(&self.job);
+                keeper.send(&())
+            }
+            Request::Collect => keeper.send(&self.collect()?),
+            Request::Inspect(semaphores) => keeper.send(&self.inspect(&semaphores)?),
+            Request::Hold(calls) => {
+                self.hold(calls)?;
+                keeper.send(&())
+            }
+            Request::Release(repairs) => {
+                // First, since a repair may wait for a page, and the keeper must stay able to give up.
+                keeper.send(&())?;
+                self.repair(&repairs)?;
+                self.released_at = Some(Instant::now());
+                Ok(())
+            }
+        }
+    }
+
     /// Returns when the keeper has gone.
     fn serve(&mut self) -> Result<()> {
         let mut keeper = Channel::from_stdin()?;
@@ -312,21 +346,8 @@ impl Session {
             if ppoll(&mut sources, timeout.map(Into::into), None).is_err() || sources[0].any() != Some(true) {
                 continue;
             }
-            let mut answer = Calls::default();
-            let mut repairs = None;
-            match keeper.receive()? {
-                None => return Ok(()),
-                Some(Request::Survey) => self.sleepers = Sleepers::survey(&self.job),
-                Some(Request::Collect) => answer = self.collect()?,
-                Some(Request::Hold(calls)) => self.hold(calls)?,
-                Some(Request::Release(wanted)) => repairs = Some(wanted),
-            }
-            // First, since a repair may wait for a page, and the keeper must stay able to give up.
-            keeper.send(&answer)?;
-            if let Some(repairs) = repairs {
-                self.repair(&repairs)?;
-                self.released_at = Some(Instant::now());
-            }
+            let Some(request) = keeper.receive()? else { return Ok(()) };
+            self.answer(request, &mut keeper)?;
         }
     }
 }

@@ -26,23 +26,32 @@ def semaphore_eventfd():
 
 def semaphore_undo():
     """The kernel takes back a process's change to the semaphore when the process ends."""
-    semaphores = call("semget", IPC_PRIVATE, 1, 0o600)
+    first = [0, 30000, 5, 32767]
+    changes = [1, -29000, 0, -1]
+    held = [value + change for value, change in zip(first, changes)]
+    semaphores = call("semget", IPC_PRIVATE, len(first), 0o600)
     gate = Gate()
 
-    def value():
-        return call("semctl", semaphores, 0, GETVAL)
+    def values():
+        return [call("semctl", semaphores, number, GETVAL) for number in range(len(first))]
 
-    def raise_and_wait():
-        call("semop", semaphores, struct.pack("Hhh", 0, 1, SEM_UNDO), 1)
+    def add(amounts, flags):
+        for number, amount in enumerate(amounts):
+            if amount:
+                call("semop", semaphores, struct.pack("Hhh", number, amount, flags), 1)
+
+    def change_and_wait():
+        add(changes, SEM_UNDO)
         gate.wait()
 
-    child = fork(raise_and_wait)
-    wait_until(lambda: value() == 1)
+    add(first, 0)
+    child = fork(change_and_wait)
+    wait_until(lambda: values() == held)
     yield
-    expect("the value while the child lives", value(), 1)
+    expect("the values while the child lives", values(), held)
     gate.open()
     expect("the child's exit code", exit_code(child), 0)
-    expect("the value after its end", value(), 0)
+    expect("the values after its end", values(), first)
     call("semctl", semaphores, 0, IPC_RMID)
 
 

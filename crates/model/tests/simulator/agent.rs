@@ -157,6 +157,11 @@ impl Keeper {
     }
 
     pub fn checkpoint(&mut self, store: &mut Store, park: bool, now: Time) {
+        // Now and then, and only once the next one is due, as on a real host.
+        if self.newest_checkpoint % 5 == 1 && self.orders.rank.is_none() {
+            let failure = (self.newest_checkpoint % 3 == 0).then(|| "a fault".into());
+            self.facts.push(Fact::Tried { number: self.newest_checkpoint, failure });
+        }
         self.newest_checkpoint += 1;
         let info = CheckpointInfo {
             id: CheckpointId { generation: self.orders.generation, number: self.newest_checkpoint },

@@ -3,12 +3,17 @@
 use std::collections::BTreeMap;
 
 use afloat_model::{
+    checkpoint::{CheckpointState, Proof},
     host::Owner,
     task::{JobState, TaskView},
     volume::VolumePhase,
 };
 
 use crate::world::{POOL, World};
+
+fn has_proven(view: &TaskView) -> bool {
+    view.checkpoints.iter().any(|it| it.state == CheckpointState::Kept && it.proof == Proof::Proven)
+}
 
 impl World {
     pub fn check_decision(&self, before: &TaskView, after: &TaskView) {
@@ -22,6 +27,9 @@ impl World {
             after.checkpoints.iter().all(|kept| stored.contains(&kept.info)),
             "a kept checkpoint is not in the store"
         );
+        let is_any = |state| after.checkpoints.iter().any(|it| it.state == state);
+        let may_have_none = is_any(CheckpointState::Abandoned) || !is_any(CheckpointState::Kept);
+        assert!(!has_proven(before) || has_proven(after) || may_have_none, "the last proven checkpoint has expired");
         let earlier = after.spec.after.iter().map(|id| self.db.jobs[id].tally.state());
         assert!(
             after.attempt.is_none() || earlier.into_iter().all(|state| state == JobState::Succeeded),

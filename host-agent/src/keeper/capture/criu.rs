@@ -21,6 +21,7 @@ use crate::{
     process_state::{
         FrozenJob, ProcessState,
         obstacles::{self, Obstacle},
+        semaphores,
     },
     sandbox::{DeletedFiles, MountedFiles},
 };
@@ -102,7 +103,8 @@ impl Capture for Criu {
         let lengths = scene.stage.watch_mounts(|| mounts.flush_and_measure(&pause.job))?;
         let mounted_files = MountedFiles::note(mounts, &pause.job);
         let deleted_files = DeletedFiles::note(sandbox, &pause.job)?;
-        let state = ProcessState::note(&pause.job, |path| mounts.holding(path).is_some())?;
+        let repairs = pause.frozen.repairs_for(semaphores::list(&pause.job)?).map_err(Wrecked::of)?;
+        let state = ProcessState::note(&pause.job, |path| mounts.holding(path).is_some())?.with_repairs(repairs);
 
         let dumped = state.around_dump(&pause.job, || dump(scene, pause, session, save_files)).map_err(Wrecked::of)?;
         let explain = |error: anyhow::Error| match error

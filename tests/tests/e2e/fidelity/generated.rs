@@ -8,11 +8,11 @@ use super::{OFTEN, assert_smooth};
 
 fn are_undisturbed(afloat: &Deployment, seeds: Range<usize>) {
     let (first, count) = (seeds.start.to_string(), seeds.len().to_string());
-    let command = ["python3", "generate.py", &first, &count];
+    // A job with unread inotify events is refused by name, as `states` shows, and so could not be floated here.
+    let command = ["python3", "generate.py", &first, &count, "--omit", "hold_inotify_events"];
     let undisturbed = afloat.submit_folder("generator", &["--checkpoint-every", "off"], &command);
     let job = afloat.submit_folder("generator", &OFTEN, &command);
     let output = job.await_output("ready");
-    job.afloat("checkpoint", &[]);
     job.reclaim(&[]);
     job.await_event("restore.finished", 1);
 

@@ -56,7 +56,7 @@ fn the_identity_of_system_files() {
 
 #[test]
 fn memory_and_ipc() {
-    are_carried(&[], "semaphore_eventfd removed_segment large_reservation wipe_on_fork");
+    are_carried(&[], "semaphore_eventfd semaphore_undo removed_segment large_reservation wipe_on_fork");
 }
 
 #[test]
