@@ -49,8 +49,8 @@ mod core {
 }
 
 mod timer {
+    pub const ID: u32 = 1;
     pub const SIGNAL: u32 = 3;
-    pub const NOTIFY: u32 = 4;
     pub const THREAD: u32 = 11;
     /// Seconds, and their fraction.
     pub const LEFT_OF_REAL: [u32; 2] = [3, 4];
@@ -84,7 +84,6 @@ pub fn apply_all_before_restore(images: &Path) -> Result<()> {
     for (pid, _) in processes(images)? {
         // A zombie has no memory.
         if images.join(format!("mm-{pid}.img")).exists() {
-            aim_timers_at_main_thread(images, pid)?;
             exempt_reservations(images, pid)?;
         }
     }
@@ -105,12 +104,11 @@ fn shorten_deleted_names(images: &Path) -> Result<()> {
     })
 }
 
-/// CRIU notes a timer's thread before it knows the main thread's id, and so writes -1 for that.
-fn aim_timers_at_main_thread(images: &Path, pid: i32) -> Result<()> {
+/// CRIU notes a timer's thread before it has set the main thread's id, and so writes whatever lay in its memory.
+pub fn aim_timers_at_main_thread(images: &Path, pid: i32, ids: &[u64]) -> Result<()> {
     edit_timers(images, pid, |timers| {
         timers.edit_children(core::POSIX_TIMERS, |timer| {
-            let is_for_thread = timer.number(timer::NOTIFY) as i32 & libc::SIGEV_THREAD_ID != 0;
-            if is_for_thread && timer.number(timer::THREAD) as i32 <= 0 {
+            if ids.contains(&timer.number(timer::ID)) {
                 timer.set_number(timer::THREAD, pid as u64);
             }
         })

@@ -8,11 +8,14 @@ use std::{
 };
 
 use afloat_linux::sys;
-use anyhow::{Context, Result};
-use nix::libc;
+use anyhow::{Context, Result, ensure};
+use nix::{
+    libc,
+    poll::{PollFd, PollFlags, poll},
+};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvFlags, ReturnFlags, SendFlags, SocketAddrAny, SocketAddrUnix, SocketType,
-    getpeername, getsockname, recv, recvmsg, sendto, socket, sockopt::socket_type,
+    getpeername, getsockname, recv, recvmsg, send, sendto, socket, sockopt::socket_type,
 };
 use serde::{Deserialize, Serialize};
 
@@ -84,8 +87,31 @@ impl Socket {
 
     /// A read would take a pending error away from the job, so this looks first.
     fn has_unread(&self) -> bool {
-        let mut watched = [nix::poll::PollFd::new(self.file.as_fd(), nix::poll::PollFlags::POLLIN)];
-        nix::poll::poll(&mut watched, 0u8).is_ok() && watched[0].revents() == Some(nix::poll::PollFlags::POLLIN)
+        let or_shut_down = PollFlags::POLLIN | PollFlags::from_bits_retain(libc::POLLRDHUP);
+        let mut watched = [PollFd::new(self.file.as_fd(), or_shut_down)];
+        poll(&mut watched, 0u8).is_ok() && watched[0].revents() == Some(PollFlags::POLLIN)
+    }
+
+    fn is_connected_unix(&self) -> bool {
+        internet(&self.address).is_none() && getpeername(&self.file).is_ok()
+    }
+
+    /// None where CRIU's copies will do.
+    fn queue(&self, all: &[Self]) -> Result<Option<Queue>> {
+        let mut datagrams = Vec::new();
+        for (source, bytes) in self.peek_all()?.unwrap_or_default() {
+            let mut senders = all.iter().filter(|it| source.as_ref().is_some_and(|source| it.sends_as(source)));
+            let sender = senders.next().map(|it| it.place);
+            let is_named = source.as_ref().is_some_and(has_unix_name);
+            if self.is_connected_unix() && (!is_named || sender.is_none() || senders.next().is_some()) {
+                return Ok(None);
+            }
+            let closed = || Obstacle("a Unix socket has an unread datagram from a named socket that is closed".into());
+            ensure!(sender.is_some() || !is_named, closed());
+            datagrams.push(Datagram { sender, source: source.as_ref().and_then(internet), bytes });
+        }
+        let has_senders = datagrams.iter().any(|datagram| datagram.sender.is_some() || datagram.source.is_some());
+        Ok(has_senders.then_some(Queue { receiver: self.place, datagrams }))
     }
 }
 
@@ -93,47 +119,25 @@ pub fn note(job: &FrozenJob) -> Result<Vec<Queue>> {
     let mut sockets = Vec::new();
     for descriptor in job.sockets() {
         let file = descriptor.borrow()?;
-        if socket_type(&file) == Ok(SocketType::DGRAM) {
+        if matches!(socket_type(&file), Ok(SocketType::DGRAM | SocketType::SEQPACKET)) {
             sockets.push(Socket { place: descriptor.place, address: getsockname(&file)?, file });
         }
     }
-    let is_named_and_open_to_all =
-        |socket: &Socket| has_unix_name(&socket.address) && getpeername(&socket.file).is_err();
-    let receivers = sockets
-        .iter()
-        .filter(|it| (internet(&it.address).is_some() || is_named_and_open_to_all(it)) && it.has_unread());
-    let mut queues = Vec::new();
-    for receiver in receivers {
-        let mut datagrams = Vec::new();
-        for (source, bytes) in receiver.peek_all()?.unwrap_or_default() {
-            let sender = source.as_ref().and_then(|source| sockets.iter().find(|it| it.sends_as(source)));
-            if sender.is_none() && source.as_ref().is_some_and(has_unix_name) {
-                return Err(
-                    Obstacle("a Unix socket has an unread datagram from a named socket that is closed".into()).into()
-                );
-            }
-            datagrams.push(Datagram {
-                sender: sender.map(|it| it.place),
-                source: source.as_ref().and_then(internet),
-                bytes,
-            });
-        }
-        if datagrams.iter().any(|datagram| datagram.sender.is_some() || datagram.source.is_some()) {
-            queues.push(Queue { receiver: receiver.place, datagrams });
-        }
-    }
-    Ok(queues)
+    let is_unix_or_udp =
+        |it: &&Socket| internet(&it.address).is_some() || it.address.address_family() == AddressFamily::UNIX;
+    let receivers = sockets.iter().filter(is_unix_or_udp).filter(|socket| socket.has_unread());
+    receivers.filter_map(|receiver| receiver.queue(&sockets).transpose()).collect()
 }
 
 impl Queue {
     pub fn restore(&self, job: &FrozenJob, network: &JobNetwork) -> Result<()> {
         let receiver = job.borrow(self.receiver)?;
         let address = getsockname(&receiver)?;
-        let send = || match internet(&address) {
+        let send_all = || match internet(&address) {
             Some(address) => self.send_over_udp(job, address),
             None => self.send_to_unix(job, &receiver, address.clone().try_into()?),
         };
-        network.run(send).context("cannot restore unread datagrams")
+        network.run(send_all).context("cannot restore unread datagrams")
     }
 
     fn send_over_udp(&self, job: &FrozenJob, receiver: SocketAddr) -> Result<()> {
@@ -162,7 +166,11 @@ impl Queue {
                 Some(place) => job.borrow(place)?,
                 None => socket(AddressFamily::UNIX, SocketType::DGRAM, None)?,
             };
-            sendto(sender, &datagram.bytes, SendFlags::DONTWAIT, &address)?;
+            if address.is_unnamed() || socket_type(&sender)? == SocketType::SEQPACKET {
+                send(sender, &datagram.bytes, SendFlags::DONTWAIT)?;
+            } else {
+                sendto(sender, &datagram.bytes, SendFlags::DONTWAIT, &address)?;
+            }
         }
         Ok(())
     }

@@ -78,6 +78,10 @@ impl ProcessState {
     /// While CRIU still holds the job.
     pub fn complete_images(job: &FrozenJob, images: &Path) -> Result<()> {
         for (inner, process) in job.processes() {
+            let of_main_thread = timers::aimed_at_main_thread(process);
+            if !of_main_thread.is_empty() {
+                fixes::aim_timers_at_main_thread(images, inner, &of_main_thread)?;
+            }
             let threads: Vec<_> = procfs::threads(process).collect();
             let statuses = threads.iter().map(|thread| procfs::read(thread, "status"));
             let pending =

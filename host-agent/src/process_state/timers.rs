@@ -1,9 +1,10 @@
-//! Timer descriptors. CRIU moves their deadlines, and stops a periodic one whose last tick is unread.
+//! Timers. CRIU moves the deadline of a timer descriptor, and stops a periodic one whose last tick is unread.
 
 use std::{os::fd::AsFd, time::Duration};
 
 use afloat_linux::{procfs, sys};
 use anyhow::{Context, Result};
+use nix::unistd::Pid;
 use rustix::time::{Itimerspec, TimerfdTimerFlags, Timespec, timerfd_gettime, timerfd_settime};
 use serde::{Deserialize, Serialize};
 
@@ -99,4 +100,12 @@ pub fn restart_periodic(job: &FrozenJob) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The ids of the POSIX timers that signal that thread alone.
+pub fn aimed_at_main_thread(process: Pid) -> Vec<u64> {
+    let target = format!("/tid.{process}\n");
+    let list = procfs::read(process, "timers");
+    let timers = list.split("ID: ").filter(|timer| timer.contains(&target));
+    timers.filter_map(|timer| timer.lines().next()?.parse().ok()).collect()
 }

@@ -195,6 +195,8 @@ impl Runc {
         let options = format!("skip-in-flight\nfreeze-cgroup \"{}\"\n", job.v2_folder().display());
         let mut runc = self.criu_command("checkpoint", &options)?;
         runc.arg("--leave-running");
+        // CRIU reads the id of a timer's main thread before it has set it, and gives up if that memory is zero.
+        runc.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.perturb=126");
         self.in_step(Stage::PostDump, || self.spawn(runc, "dump.log"))
     }
 

@@ -3,12 +3,15 @@
 import ctypes
 import os
 import resource
+import signal
+import struct
 import time
 
 from checks import expect, expect_at_least
 from children import exit_code, fork
 from kernel import call, process_field
 
+SIGEV_THREAD_ID = 4
 TFD_TIMER_ABSTIME = 1
 DAY = 24 * 60 * 60
 TIMER_TOLERANCE = 0.05
@@ -90,4 +93,15 @@ def absolute_timer():
         expect(f"seconds off on {name}", timer_error(*timer), 0)
 
 
-STATES = [monotonic_clock, cpu_time, children_cpu_time, start_time, absolute_timer]
+def main_thread_timer():
+    """The timer signals the main thread alone."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    event = struct.pack("qiii44x", 0, signal.SIGUSR1, SIGEV_THREAD_ID, os.getpid())
+    timer = ctypes.c_void_p()
+    call("timer_create", time.CLOCK_MONOTONIC, event, ctypes.byref(timer))
+    yield
+    call("timer_settime", timer, 0, Itimerspec(0, 0, 0, 1), None)
+    expect("the signal came", signal.sigtimedwait([signal.SIGUSR1], 20) is not None, True)
+
+
+STATES = [main_thread_timer, monotonic_clock, cpu_time, children_cpu_time, start_time, absolute_timer]

@@ -33,7 +33,8 @@ void hold_listing(bool in_memory, int count, Steps *meanwhile) {
     int seen_once = 0;
     for (int i = 0; i < count; i++) seen_once += times_seen[i] == 1;
     observe("%d names came once", seen_once);
-    observe_identity("folder", before, status_of(folder.chars));
+    // A known difference: /dev/shm is made anew on each host, with other numbers and change times.
+    if (!in_memory) observe_identity("folder", before, status_of(folder.chars));
     closedir(listing);
     for (int i = 0; i < count; i++) MUST(unlink(entry_name(folder, i).chars) == 0);
     MUST(rmdir(folder.chars) == 0);

@@ -28,12 +28,36 @@ fn a_few_seeds() {
 }
 
 mod long {
-    #[test]
-    fn five_hundred_seeds() {
+    fn a_hundred_from(first: usize) {
         let afloat = super::Deployment::start();
-        for first in (0..500).step_by(20) {
+        for first in (first..first + 100).step_by(20) {
             super::are_undisturbed(&afloat, first..first + 20);
         }
         afloat.finish();
+    }
+
+    #[test]
+    fn seeds_from_0() {
+        a_hundred_from(0);
+    }
+
+    #[test]
+    fn seeds_from_100() {
+        a_hundred_from(100);
+    }
+
+    #[test]
+    fn seeds_from_200() {
+        a_hundred_from(200);
+    }
+
+    #[test]
+    fn seeds_from_300() {
+        a_hundred_from(300);
+    }
+
+    #[test]
+    fn seeds_from_400() {
+        a_hundred_from(400);
     }
 }

@@ -33,7 +33,7 @@ fn are_carried(options: &[&str], states: &str) {
 
 #[test]
 fn clocks_and_timers() {
-    are_carried(&[], "monotonic_clock absolute_timer");
+    are_carried(&[], "monotonic_clock absolute_timer main_thread_timer");
 }
 
 #[test]
