@@ -20,7 +20,7 @@ use afloat_criu::{
     page_stream::STALL,
     pages::{self, ProcessPages, is_pages_file},
 };
-use afloat_linux::process::wait_until;
+use afloat_linux::{cgroup::Cgroup, process::wait_until};
 use afloat_model::{
     checkpoint::{CheckpointId, CheckpointInfo},
     protocol::{Fact, FailureKind},
@@ -104,6 +104,17 @@ fn write_images<'s>(
     let files: Vec<(PathBuf, &Blob)> = thinned.iter().map(|(path, blob)| (path.clone(), blob)).chain(whole).collect();
     snapshot.write_files(&files, interrupt)?;
     Ok(processes)
+}
+
+/// While CRIU waits. runc has put that into the job's group, so it is first moved to `aside`.
+pub(super) fn survey_restored(job: &Cgroup, aside: &Cgroup) -> Result<FrozenJob> {
+    let own_namespace = fs::read_link("/proc/self/ns/pid")?;
+    for process in job.processes() {
+        if fs::read_link(format!("/proc/{process}/ns/pid")).is_ok_and(|namespace| namespace == own_namespace) {
+            aside.take_in(process)?;
+        }
+    }
+    Ok(FrozenJob::survey(job))
 }
 
 impl<'a> Prepared<'a> {
@@ -274,16 +285,9 @@ impl Revival<'_> {
         if !criu.is_waiting() {
             return Ok(None);
         }
-        // runc has put CRIU into the job's group, and it must not be frozen with the job.
-        let own_namespace = fs::read_link("/proc/self/ns/pid")?;
-        for process in keeper.cgroups.job.processes() {
-            if fs::read_link(format!("/proc/{process}/ns/pid")).is_ok_and(|namespace| namespace == own_namespace) {
-                keeper.cgroups.keeper.take_in(process)?;
-            }
-        }
-        let job = FrozenJob::survey(&keeper.cgroups.job);
+        let job = survey_restored(&keeper.cgroups.job, &keeper.cgroups.keeper)?;
         let repairs = match state {
-            Some(state) => state.restore(&job, network).context("cannot restore what CRIU leaves out")?,
+            Some(state) => state.restore(&job, network).map_err(classify(FailureKind::Other))?,
             None => ProcessState::guess(&job).map(|()| Vec::new())?,
         };
         // Before the job runs, so that none of its new connections is taken for an old one.

@@ -16,7 +16,7 @@ use afloat_linux::{
     cgroup::Cgroup,
     links,
     namespace::{Mounts, isolate_mounts, isolate_network},
-    process::wait_until,
+    process::{nft, wait_until},
 };
 use afloat_model::{checkpoint::CheckpointId, units::Size};
 use afloat_snapshot::{
@@ -28,7 +28,10 @@ use afloat_snapshot::{
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{describe, open_checkpoint, raise_limit_of_open_files, restore::write_small_images};
+use super::{
+    describe, open_checkpoint, raise_limit_of_open_files,
+    restore::{survey_restored, write_small_images},
+};
 use crate::{
     gpu::Allotment,
     mailbox::{Mailbox, Orders},
@@ -39,6 +42,9 @@ use crate::{
 };
 
 pub const SUBCOMMAND: &str = "trial";
+/// The groups within a trial's.
+const JOB: &str = "job";
+const KEEPER: &str = "keeper";
 
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {
@@ -68,6 +74,10 @@ struct TooLarge {
     limit: Size,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Incomplete(String);
+
 pub fn folder(mailbox: &Mailbox) -> PathBuf {
     mailbox.dir.join("trial")
 }
@@ -76,7 +86,9 @@ pub fn run(assignment: &str) -> Result<()> {
     let assignment: Assignment = serde_json::from_str(assignment)?;
     let verdict = match attempt(&assignment) {
         Ok(()) => Verdict::Proven,
-        Err(error) if error.is::<Refusal>() || error.is::<TooLarge>() => Verdict::Unrestorable(describe(&error)),
+        Err(error) if error.is::<Refusal>() || error.is::<TooLarge>() || error.is::<Incomplete>() => {
+            Verdict::Unrestorable(describe(&error))
+        }
         Err(error) if matches!(error.downcast_ref(), Some(Error::Damaged(_))) => Verdict::Damaged(describe(&error)),
         Err(error) => Verdict::Inconclusive(describe(&error)),
     };
@@ -87,7 +99,7 @@ fn attempt(assignment: &Assignment) -> Result<()> {
     let mailbox = Mailbox::at(assignment.mailbox.clone());
     let orders = mailbox.orders()?;
     let cgroup = mailbox.cgroups(&orders.host).trial;
-    cgroup.child("keeper").join_without_limits()?;
+    cgroup.child(KEEPER).join_without_limits()?;
     raise_limit_of_open_files()?;
     let snapshot = open_checkpoint(&mailbox, assignment.checkpoint)?;
     let verified = assignment.verified.and_then(|checkpoint| open_checkpoint(&mailbox, checkpoint).ok());
@@ -99,7 +111,7 @@ fn attempt(assignment: &Assignment) -> Result<()> {
     }
     let outer_mounts = Mounts::current()?;
     isolate_mounts()?;
-    rebuild(&mailbox, &orders, &snapshot, assignment.checkpoint, &outer_mounts, &cgroup.child("job"))
+    rebuild(&mailbox, &orders, &snapshot, assignment.checkpoint, &outer_mounts, &cgroup)
 }
 
 fn rebuild(
@@ -134,12 +146,13 @@ fn rebuild(
     let mounted_files: MountedFiles = contents.sections.get()?.unwrap_or_default();
     let outside = Outside::stand_in(&plan, mailbox, &mounted_files)?;
     fixes::accept_changes(&images, &mounted_files.paths())?;
-    let inherited = contents.sections.get::<ProcessState>()?.unwrap_or_default().prepare_images(&images)?;
+    let state: ProcessState = contents.sections.get()?.unwrap_or_default();
+    let inherited = state.prepare_images(&images)?;
 
     // Nothing more is read from the store in this process, and from here on there is no way out.
     isolate_network()?;
     links::raise("lo")?;
-    let sandbox = Sandbox::attach(&plan, private, &outside, cgroup)?;
+    let sandbox = Sandbox::attach(&plan, private, &outside, &cgroup.child(JOB))?;
     placeholders.give_way(&sandbox)?;
     if let Some(rank) = &orders.attempt.rank {
         sandbox.create_mesh(rank.network)?;
@@ -150,7 +163,12 @@ fn rebuild(
     let mut criu = runc.restore([output.try_clone()?, output], Loading::Eager, inherited, Stage::PostRestore)?;
     ensure!(wait_until(STALL, || Ok(criu.is_waiting() || criu.has_exited()))?, "CRIU did not finish within {STALL:?}");
     if criu.is_waiting() {
-        return criu.abort(STALL);
+        let job = survey_restored(&cgroup.child(JOB), &cgroup.child(KEEPER))?;
+        // CRIU's lock would drop the datagrams that are sent again.
+        sandbox.network.run(|| nft("flush ruleset"))?;
+        let restored = state.restore(&job, &sandbox.network).map_err(|error| Incomplete(describe(&error)));
+        criu.abort(STALL)?;
+        return Ok(restored.map(drop)?);
     }
     let failure = criu.finish(STALL, || Ok(())).err().context("CRIU did not wait to be told to stop")?;
     // CRIU would blame the checkpoint for a store that has failed under the disk.

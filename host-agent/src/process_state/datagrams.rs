@@ -166,7 +166,7 @@ impl Queue {
                 Some(place) => job.borrow(place)?,
                 None => socket(AddressFamily::UNIX, SocketType::DGRAM, None)?,
             };
-            if address.is_unnamed() || socket_type(&sender)? == SocketType::SEQPACKET {
+            if getpeername(receiver).is_ok() && getpeername(&sender).is_ok() {
                 send(sender, &datagram.bytes, SendFlags::DONTWAIT)?;
             } else {
                 sendto(sender, &datagram.bytes, SendFlags::DONTWAIT, &address)?;
