@@ -1,5 +1,6 @@
 //! What CRIU leaves out of a job's processes. It is noted while the job is frozen, and put back before it runs again.
 
+mod abstract_names;
 mod datagrams;
 mod descriptors;
 mod event_counters;
@@ -34,6 +35,7 @@ pub struct ProcessState {
     timers: Vec<timers::Timer>,
     terminals: Vec<terminals::Terminal>,
     event_counters: Vec<event_counters::EventCounter>,
+    abstract_names: Vec<abstract_names::AbstractName>,
     datagrams: Vec<datagrams::Queue>,
     socket_names: Vec<socket_names::SocketName>,
     removed_segments: Vec<i32>,
@@ -55,6 +57,7 @@ impl ProcessState {
             timers: timers::note(job)?,
             terminals: terminals::note(job)?,
             event_counters: event_counters::note(job),
+            abstract_names: abstract_names::note(job)?,
             datagrams: datagrams::note(job)?,
             socket_names: socket_names::note(job),
             removed_segments: segments::note_removed(job)?,
@@ -108,6 +111,7 @@ impl ProcessState {
         threads::restore_settings(&self.threads, job)?;
         self.timers.iter().try_for_each(|timer| timer.restore(job))?;
         self.terminals.iter().try_for_each(|terminal| terminal.restore(job))?;
+        self.abstract_names.iter().try_for_each(|name| name.restore(job))?;
         self.datagrams.iter().try_for_each(|queue| queue.restore(job, network))?;
         segments::remove_again(&self.removed_segments, job)?;
         self.listings.iter().try_for_each(|listing| listing.restore(job))?;
