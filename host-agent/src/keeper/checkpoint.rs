@@ -27,7 +27,7 @@ use chrono::Utc;
 use super::{
     Stage,
     capture::{Capture, Ending, Pause, Scene, Wrecked},
-    freezer::{Frozen, FrozenShells},
+    freezer::{Frozen, FrozenShells, FrozenTrial},
     job_files::JobFiles,
     output::Output,
     pacing::{Backlog, Objects, Pacing},
@@ -247,6 +247,7 @@ pub struct Paused<'r, 'a> {
     // First, so that a failure thaws the job before it waits for the store.
     pause: Pause,
     shells: FrozenShells<'a>,
+    trial: FrozenTrial<'a>,
     ahead: CopiedAhead<'r, 'a>,
     pub trigger: Trigger,
 }
@@ -289,12 +290,13 @@ impl<'r, 'a> CopiedAhead<'r, 'a> {
         let keeper = self.source.stage.keeper;
         self.source.stage.sandbox.runc.clear()?;
         self.source.flush_files()?;
+        let trial = FrozenTrial::new(&keeper.cgroups.trial);
         let Source { capture, stage, program, .. } = &mut *self.source;
         let pause = capture.pause(&Scene { stage, program, abort: self.abort })?;
         let shells = FrozenShells::new(&keeper.cgroups.shells)?;
         // A job that has exited to save is not started again on a host that it must leave.
         let is_last = keeper.is_noticed() && self.source.ending()? != Ending::Finished;
-        Ok(Paused { pause, shells, ahead: self, trigger: if is_last { Trigger::Final } else { trigger } })
+        Ok(Paused { pause, shells, trial, ahead: self, trigger: if is_last { Trigger::Final } else { trigger } })
     }
 }
 
@@ -329,6 +331,7 @@ impl<'r, 'a> Paused<'r, 'a> {
         let Pause { frozen, frozen_at, preparing, gpu_bytes, .. } = self.pause;
         let frozen = Some(frozen).filter(|_| afterwards == Afterwards::StaysFrozen);
         drop(self.shells);
+        drop(self.trial);
         let moment = Moment {
             trigger: self.trigger,
             taken_at,

@@ -183,3 +183,22 @@ impl Drop for FrozenShells<'_> {
         let _ = self.0.thaw();
     }
 }
+
+/// A trial beside the job would take half of the cores, and so double the pause.
+pub struct FrozenTrial<'a>(&'a Cgroup);
+
+impl<'a> FrozenTrial<'a> {
+    /// It does not wait, since nothing depends on it. There may be no trial.
+    pub fn new(trial: &'a Cgroup) -> Self {
+        if trial.exists() {
+            let _ = trial.begin_freezing();
+        }
+        Self(trial)
+    }
+}
+
+impl Drop for FrozenTrial<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.thaw();
+    }
+}
