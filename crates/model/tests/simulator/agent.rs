@@ -159,7 +159,7 @@ impl Keeper {
     pub fn checkpoint(&mut self, store: &mut Store, park: bool, now: Time) {
         // Now and then, and only once the next one is due, as on a real host.
         if self.newest_checkpoint % 5 == 1 && self.orders.rank.is_none() {
-            let failure = (self.newest_checkpoint % 3 == 0).then(|| "a fault".into());
+            let failure = self.newest_checkpoint.is_multiple_of(3).then(|| "a fault".into());
             self.facts.push(Fact::Tried { number: self.newest_checkpoint, failure });
         }
         self.newest_checkpoint += 1;
