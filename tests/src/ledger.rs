@@ -140,6 +140,8 @@ impl Ledger {
     #[track_caller]
     pub fn await_started(&self, job: &JobHandle<'_>, tasks: usize) {
         job.await_with(&format!("{tasks} tasks to start"), |_| (self.started(job) >= tasks).then_some(()));
+        // A task can be heard here before opcenter knows that it runs.
+        job.await_event("task.started", tasks);
     }
 
     /// Each is a tenth of a second or more after the last.
