@@ -98,3 +98,8 @@ impl<'a> Mapping<'a> {
         self.permissions.ends_with('s')
     }
 }
+
+/// Whether the target of a descriptor, or the name of a mapping, is that of a file which has lost its name.
+pub fn is_deleted(name: impl AsRef<std::ffi::OsStr>) -> bool {
+    name.as_ref().as_encoded_bytes().ends_with(b" (deleted)")
+}

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, ffi::OsString, fs::File, path::Path, time::SystemTime};
 
+use afloat_linux::procfs;
 use anyhow::Result;
 use nix::fcntl::OFlag;
 use serde::{Deserialize, Serialize};
@@ -22,8 +23,7 @@ fn open(root: &Confined, folder: &Path) -> Option<File> {
 /// One on a mount is left alone, since others may change it too.
 pub fn note(job: &FrozenJob, is_mounted: impl Fn(&Path) -> bool) -> Result<Vec<FolderTime>> {
     let targets = job.descriptors.iter().map(|descriptor| &descriptor.target);
-    let deleted =
-        targets.filter(|path| path.as_os_str().as_encoded_bytes().ends_with(b" (deleted)") && !is_mounted(path));
+    let deleted = targets.filter(|path| procfs::is_deleted(path) && !is_mounted(path));
     let folders: BTreeSet<&Path> = deleted.filter_map(|path| path.parent()).collect();
     let root = job.root()?;
     let time_of = |folder: &Path| {

@@ -8,6 +8,7 @@ use std::{
     path::Path,
 };
 
+use afloat_linux::procfs;
 use anyhow::{Context, Result};
 use rustix::fs::{Dir, renameat};
 use serde::{Deserialize, Serialize};
@@ -39,7 +40,7 @@ fn names(folder: &Path) -> Result<Vec<CString>> {
 }
 
 fn is_half_listed(descriptor: &Descriptor) -> bool {
-    let is_there = !descriptor.target.as_os_str().as_encoded_bytes().ends_with(b" (deleted)");
+    let is_there = !procfs::is_deleted(&descriptor.target);
     let is_folder = || descriptor.link().is_dir();
     descriptor.target.starts_with("/dev/shm") && is_there && is_folder() && (1..END).contains(&descriptor.position())
 }

@@ -95,7 +95,7 @@ fn of_main_thread(path: &str) -> Option<String> {
     let (process, rest) = path.strip_prefix("/proc/")?.split_once("/task/")?;
     let (thread, name) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     // CRIU copes with that of a thread which has ended.
-    (thread != process && !path.ends_with(" (deleted)")).then(|| format!("/proc/{process}/task/{process}{name}"))
+    (thread != process && !procfs::is_deleted(path)).then(|| format!("/proc/{process}/task/{process}{name}"))
 }
 
 fn file_of_thread(descriptor: &Descriptor) -> Option<Repair> {

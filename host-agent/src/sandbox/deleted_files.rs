@@ -28,16 +28,11 @@ impl Section for DeletedFiles {
 }
 
 /// Nameless files that keep those numbers from any other, each with the time for its successor.
-#[derive(Default)]
 pub struct Placeholders(HashMap<u64, (File, SystemTime)>);
-
-fn is_deleted(name: &[u8]) -> bool {
-    name.ends_with(b" (deleted)")
-}
 
 fn links_to_deleted_mappings(process: Pid) -> Vec<PathBuf> {
     let maps = procfs::read(process, "maps");
-    let deleted = maps.lines().filter_map(Mapping::parse).filter(|mapping| is_deleted(mapping.name.as_bytes()));
+    let deleted = maps.lines().filter_map(Mapping::parse).filter(|mapping| procfs::is_deleted(mapping.name));
     deleted
         .map(|it| format!("/proc/{process}/map_files/{:x}-{:x}", it.addresses.start, it.addresses.end).into())
         .collect()
@@ -46,7 +41,7 @@ fn links_to_deleted_mappings(process: Pid) -> Vec<PathBuf> {
 impl DeletedFiles {
     pub fn note(sandbox: &Sandbox<'_>, job: &FrozenJob) -> Result<Self> {
         let devices = [fs::metadata(sandbox.disk.top())?.dev(), fs::metadata(&sandbox.bundle.root)?.dev()];
-        let open = job.descriptors.iter().filter(|it| is_deleted(it.target.as_os_str().as_encoded_bytes()));
+        let open = job.descriptors.iter().filter(|it| procfs::is_deleted(&it.target));
         let mapped = job.processes().flat_map(|(_, process)| links_to_deleted_mappings(process));
         let files = open.map(|descriptor| descriptor.link()).chain(mapped).filter_map(|link| fs::metadata(link).ok());
         let own = files.filter(|file| file.is_file() && file.nlink() == 0 && devices.contains(&file.dev()));

@@ -36,14 +36,20 @@ fn give_cue(job: &JobHandle<'_>, cue: &str, next: &str) {
     job.await_output(&format!("before {next}"));
 }
 
-#[test]
-fn a_checkpoint_that_cannot_be_restored_is_reported_and_no_unforced_move_relies_on_it() {
-    let afloat = Deployment::start();
+/// Its first checkpoint is proven, and no later one can be restored.
+fn planted_job(afloat: &Deployment) -> JobHandle<'_> {
     let job = afloat.submit(&["--checkpoint-every", "off"], &["python3", "-c", PLANTED]);
     job.await_output("before plant");
     job.afloat("checkpoint", &[]);
     job.await_event("checkpoint.proven", 1);
     give_cue(&job, "plant", "mend");
+    job
+}
+
+#[test]
+fn a_checkpoint_that_cannot_be_restored_is_reported_and_no_unforced_move_relies_on_it() {
+    let afloat = Deployment::start();
+    let job = planted_job(&afloat);
     for _ in 0..4 {
         job.afloat("checkpoint", &[]);
     }
@@ -65,11 +71,7 @@ fn a_checkpoint_that_cannot_be_restored_is_reported_and_no_unforced_move_relies_
 #[test]
 fn after_a_notice_a_job_falls_back_to_its_last_proven_checkpoint() {
     let afloat = Deployment::start();
-    let job = afloat.submit(&["--checkpoint-every", "off"], &["python3", "-c", PLANTED]);
-    job.await_output("before plant");
-    job.afloat("checkpoint", &[]);
-    job.await_event("checkpoint.proven", 1);
-    give_cue(&job, "plant", "mend");
+    let job = planted_job(&afloat);
     for _ in 0..3 {
         job.afloat("checkpoint", &[]);
     }
